@@ -1,0 +1,39 @@
+"""Errors that reach the user."""
+
+import difflib
+from collections.abc import Iterable
+from itertools import islice
+
+_LONGEST_QUOTE = 200
+_MOST_CANDIDATES = 20_000
+
+
+class KilnError(Exception):
+    """A failure with a message for the user. `code` is the name of its gRPC status."""
+
+    code = "INTERNAL"
+
+
+class InvalidInput(KilnError):
+    """The request or its graph is malformed; sending it again cannot help."""
+
+    code = "INVALID_ARGUMENT"
+
+
+class NotFound(KilnError):
+    """The request names something that the service does not hold."""
+
+    code = "NOT_FOUND"
+
+
+def quoted(text: str) -> str:
+    """Quotes a user's text for a message, which has to fit in a gRPC trailer."""
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Returns a sentence that offers the known names nearest to `name`, or nothing."""
+    candidates = list(islice(known, _MOST_CANDIDATES))
+    near = [each for each in candidates if each.lower().endswith("/" + name.lower())][:3]
+    near = near or difflib.get_close_matches(name[:_LONGEST_QUOTE], candidates)
+    return f" Did you mean {' or '.join(map(quoted, near))}?" if near else ""
