@@ -1,0 +1,1 @@
+"""StableHLO to executables. Only `xla` imports jaxlib, and nothing here imports TensorFlow."""

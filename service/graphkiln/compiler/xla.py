@@ -1,0 +1,132 @@
+"""Compiles StableHLO with XLA. Every use of jaxlib's internals is in this file.
+
+The clients here are private. JAX's own would search for accelerators, warn about those that it
+cannot start, and follow the `JAX_*` settings of whoever started the process.
+"""
+
+import functools
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.mlir import ir, passmanager
+from jax.interpreters.mlir import make_ir_context
+from jaxlib import xla_client
+from numpy.typing import NDArray
+
+from graphkiln.compiler.gpus import GPUS
+from graphkiln.compiler.targets import CPU, CUDA_ASSEMBLER, CUDA_PLUGIN, check_target
+from graphkiln.errors import InvalidInput, KilnError
+
+_LONGEST_DIAGNOSTIC = 1500
+
+
+class CompileError(KilnError):
+    """XLA refused a program."""
+
+
+def compile_executable(stablehlo: bytes, target: str) -> bytes:
+    """Compiles StableHLO, as text or bytecode, and returns the serialized executable."""
+    check_target(target)
+    try:
+        module = _prepared_module(stablehlo)
+        return _compile_for_cpu(module) if target == CPU else _compile_for_gpu(module, target)
+    except (ir.MLIRError, jax.errors.JaxRuntimeError) as error:
+        diagnostic = str(error)[:_LONGEST_DIAGNOSTIC]
+        raise CompileError(f"XLA cannot compile the program for {target}: {diagnostic}") from error
+
+
+class CpuExecutable:
+    """A loaded executable. Loading runs its machine code, so take it only from a trusted source."""
+
+    def __init__(self, serialized: bytes) -> None:
+        client = _cpu_client()
+        self._device = client.local_devices()[0]
+        try:
+            self._loaded = client.deserialize_executable(
+                serialized, xla_client.DeviceList((self._device,)), None
+            )
+        except jax.errors.JaxRuntimeError as error:
+            raise InvalidInput(f"This is not a CPU executable: {error}") from error
+        program = self._loaded.hlo_modules()[0].as_serialized_hlo_module_proto()
+        shapes = xla_client.XlaComputation(program).program_shape().parameter_shapes()
+        self._parameters = [_describe(each.numpy_dtype(), each.dimensions()) for each in shapes]
+
+    def __call__(self, *arguments: NDArray[Any]) -> list[NDArray[Any]]:
+        # XLA compares byte counts alone, so it would run on a wrong dtype or a transposed shape.
+        given = [_describe(each.dtype, each.shape) for each in arguments]
+        if given != self._parameters:
+            raise InvalidInput(
+                f"The executable takes ({', '.join(self._parameters)}), not ({', '.join(given)})."
+            )
+        with jax.enable_x64(True):
+            # Copies, because the program overwrites the parameters that it aliases to outputs.
+            buffers = [jax.device_put(np.array(each), self._device) for each in arguments]
+            return [np.array(each) for each in self._loaded.execute(buffers)]
+
+
+def _describe(dtype: np.dtype[Any], shape: Sequence[int]) -> str:
+    return f"{dtype.name}[{','.join(map(str, shape))}]"
+
+
+def _prepared_module(stablehlo: bytes) -> Any:
+    copies = []
+
+    def collect_copy(op: Any) -> Any:
+        if op.name == "mhlo.copy":
+            copies.append(op)
+        return ir.WalkResult.ADVANCE
+
+    with make_ir_context():
+        module = ir.Module.parse(stablehlo)
+        # TensorFlow emits these for updated variables, and the GPU compiler rejects them.
+        module.operation.walk(collect_copy)
+        for copy in copies:
+            copy.results[0].replace_all_uses_with(copy.operands[0])
+            copy.erase()
+        # Names and source lines end up in the executable, which programs of any name share.
+        module.operation.attributes["sym_name"] = ir.StringAttr.get("cluster")
+        passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
+    return module
+
+
+def _compile_for_cpu(module: Any) -> bytes:
+    client = _cpu_client()
+    devices = xla_client.DeviceList((client.local_devices()[0],))
+    loaded = client.compile_and_load(module, devices, xla_client.CompileOptions())
+    return bytes(client.serialize_executable(loaded))
+
+
+def _compile_for_gpu(module: Any, target: str) -> bytes:
+    device = _described_gpu(target)
+    options = xla_client.CompileOptions()
+    # The wheel's ptxas is the one in the fingerprint, whatever toolkit the machine has.
+    toolkit = metadata.distribution(CUDA_ASSEMBLER).locate_file("nvidia/cu13")
+    options.executable_build_options.debug_options.xla_gpu_cuda_data_dir = str(toolkit)
+    executable = device.client.compile(module, xla_client.DeviceList((device,)), options)
+    return bytes(executable.serialize())
+
+
+@functools.cache
+def _cpu_client() -> Any:
+    return xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+
+
+@functools.cache
+def _described_gpu(target: str) -> Any:
+    """A device that can be compiled for but runs nothing; it needs no GPU and no driver."""
+    topology = xla_client.make_c_api_device_topology(
+        _cuda_plugin(), target_config=GPUS[target].target_config(), topology="1x1x1"
+    )
+    return topology._make_compile_only_devices()[0]
+
+
+@functools.cache
+def _cuda_plugin() -> Any:
+    # Under its own name, so that JAX can still register the same library as `cuda`.
+    library = metadata.distribution(CUDA_PLUGIN).locate_file(
+        "jax_plugins/xla_cuda13/xla_cuda_plugin.so"
+    )
+    return xla_client.load_pjrt_plugin_dynamically("graphkiln_cuda", str(library))
