@@ -117,7 +117,7 @@ def _cpu_client() -> Any:
 @functools.cache
 def _described_gpu(target: str) -> Any:
     """A device that can be compiled for but runs nothing; it needs no GPU and no driver."""
-    topology = xla_client.make_c_api_device_topology(
+    topology: Any = xla_client.make_c_api_device_topology(
         _cuda_plugin(), target_config=GPUS[target].target_config(), topology="1x1x1"
     )
     return topology._make_compile_only_devices()[0]
