@@ -1,0 +1,1 @@
+"""Content-addressed blobs, and records that map a cache key to a result."""

@@ -1,0 +1,35 @@
+"""SHA-256 names for blobs and cache keys."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+
+from graphkiln.errors import InvalidInput, quoted
+
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def digest_of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def key_of(**parts: object) -> str:
+    """Hashes named parts, each of which has a JSON form."""
+    return digest_of(json.dumps(parts, sort_keys=True).encode())
+
+
+def is_digest(text: str) -> bool:
+    return _DIGEST.fullmatch(text) is not None
+
+
+def check_digest(text: str) -> None:
+    if not is_digest(text):
+        raise InvalidInput(
+            f"{quoted(text)} is not a digest: a SHA-256 as 64 lower-case hexadecimal digits."
+        )

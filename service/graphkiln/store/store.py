@@ -1,0 +1,165 @@
+"""Reads and writes the cache. Any number of processes may share one directory."""
+
+import contextlib
+import hashlib
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+from obstore.exceptions import BaseError as ObstoreError
+from obstore.store import LocalStore
+
+from graphkiln.errors import KilnError, NotFound
+from graphkiln.store import eviction
+from graphkiln.store.digests import check_digest, digest_of
+
+FORMAT_VERSION = 1
+"""Raise it when an older release could misread what a newer one writes."""
+
+CHUNK_BYTES = 1 << 20
+_BLOBS = "blobs"
+_CHECKSUM_BYTES = 64
+_MOST_REMEMBERED = 50_000
+
+_log = logging.getLogger(__name__)
+
+
+class StoreUnavailable(KilnError):
+    """The store cannot be read or written, as when its disk is full."""
+
+    code = "UNAVAILABLE"
+
+
+class Store:
+    """Writes are atomic, and reads are checked: a damaged entry is deleted and counts as absent."""
+
+    def __init__(self, cache_dir: Path) -> None:
+        self.root = cache_dir / f"v{FORMAT_VERSION}"
+        self.bytes_written = 0
+        self._checked_etags: dict[str, str | None] = {}
+        with reporting_io_errors():
+            # Private, because it holds users' graphs and code that jobs will run.
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._objects = LocalStore(self.root)
+
+    def put_blob(self, content: bytes) -> str:
+        digest = digest_of(content)
+        if not self.has_blob(digest):
+            self._put(_path(_BLOBS, digest), content, len(content))
+        return digest
+
+    def put_blob_file(self, digest: str, file: IO[bytes]) -> None:
+        """Stores a file that is open at its end, and whose digest the caller has computed."""
+        if not self.has_blob(digest):
+            size = file.tell()
+            file.seek(0)
+            self._put(_path(_BLOBS, digest), iter(lambda: file.read(CHUNK_BYTES), b""), size)
+
+    def scratch_file(self) -> IO[bytes]:
+        """A nameless file on the store's disk, since the system's own may be held in memory."""
+        with reporting_io_errors():
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return tempfile.SpooledTemporaryFile(max_size=8 * CHUNK_BYTES, dir=str(self.root))
+
+    def read_blob(self, digest: str) -> bytes:
+        path = _path(_BLOBS, digest)
+        content = self._get(path)
+        if content is None:
+            raise missing_blob(digest)
+        if digest_of(content) != digest:
+            self._discard(path)
+            raise missing_blob(digest)
+        return content
+
+    def open_blob(self, digest: str) -> tuple[int, Iterator[bytes]]:
+        """Returns a blob's size and chunks. It is hashed first, so no wrong byte is ever sent."""
+        self._checked_etags.pop(digest, None)
+        if self.has_blob(digest):
+            with reporting_io_errors(), contextlib.suppress(FileNotFoundError):
+                result = self._objects.get(_path(_BLOBS, digest))
+                return result.meta["size"], _even_chunks(result.stream(CHUNK_BYTES))
+        raise missing_blob(digest)
+
+    def has_blob(self, digest: str) -> bool:
+        """Whether the blob is there and whole. It is hashed again only if its file has changed."""
+        path = _path(_BLOBS, digest)
+        with reporting_io_errors(), contextlib.suppress(FileNotFoundError):
+            etag = self._objects.head(path)["e_tag"]
+            if etag is None or etag != self._checked_etags.get(digest):
+                hasher = hashlib.sha256()
+                for chunk in self._objects.get(path).stream(CHUNK_BYTES):
+                    hasher.update(chunk)
+                if hasher.hexdigest() != digest:
+                    self._discard(path)
+                    return False
+                if len(self._checked_etags) >= _MOST_REMEMBERED:
+                    self._checked_etags.clear()
+                self._checked_etags[digest] = etag
+            eviction.mark_used(self.root / path)
+            return True
+        return False
+
+    def put_record(self, table: str, key: str, value: bytes) -> None:
+        self._put(_path(table, key), _checksum(key, value) + value, _CHECKSUM_BYTES + len(value))
+
+    def get_record(self, table: str, key: str) -> bytes | None:
+        path = _path(table, key)
+        stored = self._get(path)
+        if stored is None:
+            return None
+        checksum, value = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        if checksum != _checksum(key, value):
+            self._discard(path)
+            return None
+        return value
+
+    def _put(self, path: str, content: bytes | Iterator[bytes], size: int) -> None:
+        with reporting_io_errors():
+            self._objects.put(path, content, max_concurrency=2)
+        self.bytes_written += size
+        eviction.mark_used(self.root / path)
+
+    def _get(self, path: str) -> bytes | None:
+        with reporting_io_errors(), contextlib.suppress(FileNotFoundError):
+            content = bytes(self._objects.get(path).bytes())
+            eviction.mark_used(self.root / path)
+            return content
+        return None
+
+    def _discard(self, path: str) -> None:
+        _log.warning("Deleting the damaged cache entry %s.", path)
+        with reporting_io_errors(), contextlib.suppress(FileNotFoundError):
+            self._objects.delete(path)
+
+
+def missing_blob(digest: str) -> NotFound:
+    return NotFound(
+        f"The blob {digest} is not in the store. Upload it, or repeat the request that made it."
+    )
+
+
+@contextlib.contextmanager
+def reporting_io_errors() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ObstoreError) as error:
+        cause = str(error).partition("\n")[0]
+        raise StoreUnavailable(f"The cache cannot be used: {cause}") from error
+
+
+def _path(table: str, key: str) -> str:
+    check_digest(key)
+    return f"{table}/{key[:2]}/{key}"
+
+
+def _checksum(key: str, value: bytes) -> bytes:
+    # With the key in it, a record under the wrong name is damaged too.
+    return digest_of(key.encode() + value).encode()
+
+
+def _even_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        for start in range(0, len(chunk), CHUNK_BYTES):
+            yield bytes(chunk[start : start + CHUNK_BYTES])
