@@ -1,0 +1,39 @@
+"""What the jobs need of whatever runs their tasks, on this machine or on many."""
+
+from collections.abc import Callable
+from typing import ClassVar, Protocol
+
+from graphkiln.store.store import Store
+
+Progress = Callable[[str], None]
+
+
+class Task(Protocol):
+    """Work for one worker. It is pickled, so it holds digests and options, not graphs."""
+
+    kind: ClassVar[str]
+
+    def run(self, store: Store, progress: Progress) -> bytes:
+        """Stores what it makes, and returns the record that names it."""
+
+
+class Engine(Protocol):
+    @property
+    def ready(self) -> bool:
+        """Whether a task could start without waiting for a worker to load."""
+
+    @property
+    def capacity(self) -> int:
+        """How many tasks can run at once."""
+
+    @property
+    def bytes_written(self) -> int:
+        """How much its tasks have added to the store."""
+
+    def start(self) -> None:
+        """Begins to load the workers, which otherwise load when first needed."""
+
+    async def run(self, task: Task, progress: Progress | None = None) -> bytes:
+        """Runs the task or raises a KilnError. Cancelling the call stops the task."""
+
+    async def close(self) -> None: ...

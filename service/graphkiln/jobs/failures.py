@@ -1,0 +1,38 @@
+"""Errors as data, so that they can leave a worker or sit in a compilation."""
+
+import logging
+
+from graphkiln.errors import KilnError
+from graphkiln_client.v1 import kiln_pb2
+
+# gRPC allows 8 KiB of trailers, and percent-encoding can triple a message's bytes.
+_LONGEST_MESSAGE_BYTES = 2400
+
+_log = logging.getLogger(__name__)
+
+
+class JobError(KilnError):
+    """A failure whose status code is known only when it happens."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self._message = message
+
+    def __str__(self) -> str:
+        return self._message
+
+
+def describe(error: BaseException) -> kiln_pb2.Error:
+    """What to tell the user. An error that nothing expected is also logged, with its stack."""
+    if isinstance(error, KilnError):
+        code, message = error.code, str(error)
+    elif isinstance(error, MemoryError):
+        code, message = "RESOURCE_EXHAUSTED", "The work ran out of memory."
+    else:
+        _log.error("Unexpected error.", exc_info=error)
+        code, message = "INTERNAL", f"Internal error: {type(error).__name__}: {error}"
+    encoded = message.encode(errors="backslashreplace")
+    if len(encoded) > _LONGEST_MESSAGE_BYTES:
+        encoded = encoded[:_LONGEST_MESSAGE_BYTES] + b"..."
+    return kiln_pb2.Error(code=code, message=encoded.decode(errors="ignore"))

@@ -1,0 +1,71 @@
+"""The cache keys. Each holds everything that can change what it names."""
+
+import dataclasses
+import functools
+from importlib import metadata
+from pathlib import Path
+
+import graphkiln
+from graphkiln.compiler.targets import fingerprint
+from graphkiln.options import Options
+from graphkiln.store.digests import digest_of, key_of
+from graphkiln_client.v1 import kiln_pb2
+
+_TENSORFLOW_DISTRIBUTIONS = ("tensorflow-cpu", "tensorflow", "tf-nightly-cpu", "tf-nightly")
+
+
+def request_key(input_digest: str, options: Options) -> str:
+    return key_of(
+        input=input_digest,
+        options=dataclasses.asdict(options),
+        fingerprints=[fingerprint(target) for target in options.targets],
+        build=build_key(),
+    )
+
+
+def specialization_key(request: kiln_pb2.SpecializeRequest) -> str:
+    """Names a lowering, so the targets are no part of it."""
+    return key_of(
+        function=request.function_digest,
+        specs=list(request.specs),
+        constants=[(value.spec, digest_of(value.content)) for value in request.constants],
+        build=build_key(),
+    )
+
+
+def executable_key(cluster_key: str, target: str) -> str:
+    return key_of(
+        cluster=cluster_key, target=target, fingerprint=fingerprint(target), build=build_key()
+    )
+
+
+@functools.cache
+def toolchain() -> kiln_pb2.Toolchain:
+    """Read from package metadata, since the front process imports none of them."""
+    return kiln_pb2.Toolchain(
+        graphkiln=_version("graphkiln"),
+        tensorflow=_version(*_TENSORFLOW_DISTRIBUTIONS),
+        jaxlib=_version("jaxlib"),
+    )
+
+
+@functools.cache
+def build_key() -> str:
+    """Covers this package's files, because a pass can change while the version stays."""
+    package = Path(graphkiln.__file__).parent
+    files = {
+        path.relative_to(package).as_posix(): digest_of(path.read_bytes())
+        for path in package.rglob("[!.]*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    versions = toolchain()
+    return key_of(files=files, tensorflow=versions.tensorflow, jaxlib=versions.jaxlib)
+
+
+def _version(*distributions: str) -> str:
+    for name in distributions:
+        try:
+            return metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return ""

@@ -1,0 +1,137 @@
+"""The engine for one machine: a fixed number of warm workers."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphkiln.jobs.engine import Progress, Task
+from graphkiln.jobs.failures import JobError
+from graphkiln.jobs.metrics import JobMetrics
+from graphkiln.jobs.worker import Limits, Worker, WorkerFault
+
+_RECYCLE_AT_SHARE_OF_LIMIT = 0.75
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Slot:
+    starting: asyncio.Future[Worker] | None = None
+
+    @property
+    def worker(self) -> Worker | None:
+        if self.starting is None or not self.starting.done() or self.starting.exception():
+            return None
+        return self.starting.result()
+
+
+class WorkerPool:
+    """A worker that fails, or whose task is cancelled, is killed and replaced."""
+
+    def __init__(
+        self,
+        capacity: int,
+        preload: Sequence[str],
+        cache_dir: Path,
+        limits: Limits,
+        metrics: JobMetrics,
+    ) -> None:
+        self.capacity = capacity
+        self.bytes_written = 0
+        self._preload = preload
+        self._cache_dir = cache_dir
+        self._limits = limits
+        self._metrics = metrics
+        self._slots = [_Slot() for _ in range(capacity)]
+        # Last in, first out: the worker that has just run has the warmest caches.
+        self._idle: asyncio.LifoQueue[_Slot] = asyncio.LifoQueue()
+        for slot in self._slots:
+            self._idle.put_nowait(slot)
+        # Starting blocks for seconds, which must not use up the threads that serve cache hits.
+        self._threads = ThreadPoolExecutor(capacity, "worker-start")
+        metrics.workers.set_function(lambda: sum(slot.worker is not None for slot in self._slots))
+
+    @property
+    def ready(self) -> bool:
+        return any(slot.worker for slot in self._slots)
+
+    def start(self) -> None:
+        for slot in self._slots:
+            if slot.starting is None:
+                self._replace(slot)
+
+    async def run(self, task: Task, progress: Progress | None = None) -> bytes:
+        with self._metrics.queued_tasks.track_inprogress(), self._metrics.queue_seconds.time():
+            slot = await self._idle.get()
+        try:
+            try:
+                return await self._run_in(slot, task, progress or _ignore)
+            except WorkerFault as fault:
+                if fault.cause != "lost":
+                    raise
+                return await self._run_in(slot, task, progress or _ignore)
+        finally:
+            self._idle.put_nowait(slot)
+
+    async def close(self) -> None:
+        if starting := [slot.starting for slot in self._slots if slot.starting]:
+            await asyncio.wait(starting)
+        loop = asyncio.get_running_loop()
+        workers = [slot.worker for slot in self._slots if slot.worker]
+        await asyncio.gather(*(loop.run_in_executor(self._threads, each.stop) for each in workers))
+        self._threads.shutdown()
+
+    async def _run_in(self, slot: _Slot, task: Task, progress: Progress) -> bytes:
+        if slot.starting is None or (slot.starting.done() and slot.worker is None):
+            self._replace(slot)
+        assert slot.starting is not None
+        if not slot.starting.done():
+            progress("starting a worker")
+        worker = await asyncio.shield(slot.starting)
+        progress(task.kind)
+        try:
+            with (
+                self._metrics.running_tasks.track_inprogress(),
+                self._metrics.task_seconds.labels(task.kind).time(),
+            ):
+                outcome = await worker.run(task, progress)
+        except WorkerFault as fault:
+            _log.warning("Replacing a worker. %s", fault)
+            self._restart(slot, fault.cause)
+            raise
+        except asyncio.CancelledError:
+            self._restart(slot, "cancelled")
+            raise
+        # What TensorFlow has kept from earlier tasks must not be what fails the next one.
+        if worker.resident_bytes() > self._limits.memory_bytes * _RECYCLE_AT_SHARE_OF_LIMIT:
+            self._restart(slot, "recycled")
+        self.bytes_written += outcome.bytes_written
+        if isinstance(outcome.result, JobError):
+            raise outcome.result
+        return outcome.result
+
+    def _restart(self, slot: _Slot, cause: str) -> None:
+        self._metrics.worker_restarts.labels(cause).inc()
+        self._replace(slot)
+
+    def _replace(self, slot: _Slot) -> None:
+        loop = asyncio.get_running_loop()
+        slot.starting = loop.run_in_executor(self._threads, self._successor_of, slot.worker)
+        slot.starting.add_done_callback(_log_failed_start)
+
+    def _successor_of(self, old: Worker | None) -> Worker:
+        if old is not None:
+            old.stop()
+        return Worker(self._preload, self._cache_dir, self._limits)
+
+
+def _log_failed_start(starting: asyncio.Future[Worker]) -> None:
+    if error := starting.exception():
+        _log.error("%s", error)
+
+
+def _ignore(stage: str) -> None:
+    """The progress of a task that nobody watches."""

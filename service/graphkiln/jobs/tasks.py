@@ -1,0 +1,102 @@
+"""The work that workers do.
+
+The front process imports this module to name tasks, so each imports TensorFlow or jaxlib only
+when it runs.
+"""
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from graphkiln.jobs import keys, records
+from graphkiln.jobs.engine import Progress
+from graphkiln.options import Options
+from graphkiln.store.store import Store
+from graphkiln_client.v1 import kiln_pb2
+
+HEAVY_MODULES = ("graphkiln.pipeline", "graphkiln.compiler.xla", "graphkiln.ir.files", __name__)
+"""What a warm worker has already imported."""
+
+
+@dataclass(frozen=True)
+class RewriteGraph:
+    kind: ClassVar[str] = "rewrite"
+    key: str
+    input_digest: str
+    options: Options
+    build: str = field(default_factory=keys.build_key)
+    """The server's, since the files on disk may have changed by the time a worker starts."""
+
+    def run(self, store: Store, progress: Progress) -> bytes:
+        from graphkiln import pipeline
+
+        data = store.read_blob(self.input_digest)
+        lowerings = records.StoredLowerings(store, self.build)
+        rewrite = pipeline.rewrite(data, self.options, lowerings, progress)
+        result = kiln_pb2.Compilation(
+            graph_digest=store.put_blob(rewrite.graph),
+            report=rewrite.report,
+            seconds=rewrite.seconds,
+        )
+        for program in rewrite.programs:
+            contents = {"function": program.function}
+            if program.lowered is not None:
+                contents["stablehlo"] = program.lowered.stablehlo
+            for kind, blob in contents.items():
+                result.artifacts.add(cluster=program.name, kind=kind, digest=store.put_blob(blob))
+        record = result.SerializeToString()
+        store.put_record(records.REWRITES, self.key, record)
+        return record
+
+
+@dataclass(frozen=True)
+class SpecializeCluster:
+    kind: ClassVar[str] = "specialize"
+    key: str
+    request: bytes
+    """A SpecializeRequest."""
+    build: str = field(default_factory=keys.build_key)
+
+    def run(self, store: Store, progress: Progress) -> bytes:
+        from graphkiln import pipeline
+
+        request = kiln_pb2.SpecializeRequest.FromString(self.request)
+        lowered = pipeline.specialize(
+            store.read_blob(request.function_digest),
+            list(request.specs),
+            list(request.constants),
+            records.StoredLowerings(store, self.build),
+        )
+        result = kiln_pb2.SpecializeResponse(binding=lowered.binding)
+        result.artifacts.add(kind="stablehlo", digest=store.put_blob(lowered.stablehlo))
+        record = result.SerializeToString()
+        store.put_record(records.SPECIALIZATIONS, self.key, record)
+        return record
+
+
+@dataclass(frozen=True)
+class CompileCluster:
+    kind: ClassVar[str] = "compile"
+    key: str
+    stablehlo_digest: str
+    target: str
+
+    def run(self, store: Store, progress: Progress) -> bytes:
+        from graphkiln.compiler.xla import compile_executable
+
+        executable = compile_executable(store.read_blob(self.stablehlo_digest), self.target)
+        return records.put_content(store, records.EXECUTABLES, self.key, executable)
+
+
+@dataclass(frozen=True)
+class PrintGraph:
+    kind: ClassVar[str] = "print"
+    graph_digest: str
+
+    def run(self, store: Store, progress: Progress) -> bytes:
+        from graphkiln.ir.files import graph_as_text
+
+        text = graph_as_text(store.read_blob(self.graph_digest)).encode()
+        return records.put_content(store, records.GRAPH_TEXTS, self.graph_digest, text)
+
+
+KINDS = tuple(task.kind for task in (RewriteGraph, SpecializeCluster, CompileCluster, PrintGraph))

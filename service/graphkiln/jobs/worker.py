@@ -1,0 +1,136 @@
+"""One worker process, as the server sees it."""
+
+import asyncio
+import contextlib
+import ctypes
+import multiprocessing
+import os
+import signal
+import time
+from collections.abc import Sequence
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+from pebble import ProcessExpired, ProcessPool
+
+from graphkiln.jobs import worker_main
+from graphkiln.jobs.engine import Progress, Task
+from graphkiln.jobs.failures import JobError
+
+_POLL_SECONDS = 0.05
+_STAGE_BYTES = 256
+_CODES = {
+    "crash": "INTERNAL",
+    "timeout": "DEADLINE_EXCEEDED",
+    "memory": "RESOURCE_EXHAUSTED",
+    "lost": "UNAVAILABLE",
+}
+FAULT_CAUSES = tuple(_CODES)
+
+
+@dataclass(frozen=True)
+class Limits:
+    task_seconds: float
+    memory_bytes: int
+
+
+class WorkerFault(JobError):
+    """The worker is of no more use. If the cause is `lost`, it died before it took the task."""
+
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(_CODES[cause], message)
+        self.cause = cause
+
+
+class Worker:
+    """Has a pool to itself, because a process that dies while idle breaks its whole pebble pool."""
+
+    def __init__(self, preload: Sequence[str], cache_dir: Path, limits: Limits) -> None:
+        """Blocks until the process has imported `preload`."""
+        self._cache_dir = cache_dir
+        self._limits = limits
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([*preload, worker_main.__name__])
+        self._stage = context.RawArray(ctypes.c_char, _STAGE_BYTES)
+        self._pool = ProcessPool(
+            1, initializer=worker_main.initialize, initargs=(self._stage,), context=context
+        )
+        try:
+            self._process = psutil.Process(
+                self._pool.schedule(worker_main.load, (preload,)).result()
+            )
+        except Exception as error:
+            self._pool.stop()  # type: ignore[no-untyped-call]
+            self._pool.join()
+            raise JobError("UNAVAILABLE", f"A worker could not start: {error!r}") from error
+
+    def resident_bytes(self) -> int:
+        try:
+            return self._process.memory_info().rss
+        except psutil.NoSuchProcess:
+            return 0
+
+    async def run(self, task: Task, progress: Progress) -> worker_main.Outcome:
+        """After any exception, cancellation included, the caller has to `stop` this worker."""
+        self._stage.value = b""
+        try:
+            scheduled = self._pool.schedule(worker_main.run, (task, self._cache_dir))
+        except RuntimeError as error:
+            raise WorkerFault("lost", "The worker died while idle.") from error
+        outcome = asyncio.wrap_future(scheduled)
+        try:
+            await self._supervise(task, outcome, progress)
+            return outcome.result()
+        except BrokenProcessPool as error:
+            raise WorkerFault("lost", "The worker died while idle.") from error
+        except ProcessExpired as error:
+            raise WorkerFault(
+                "crash", f"The worker {_how_it_ended(error.exitcode)} during the {task.kind} step."
+            ) from error
+        finally:
+            outcome.cancel()
+
+    def stop(self) -> None:
+        """Blocks until the process is gone."""
+        self._pool.stop()  # type: ignore[no-untyped-call]
+        if self._process.is_running():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._pool.join()
+
+    async def _supervise(
+        self, task: Task, outcome: asyncio.Future[worker_main.Outcome], progress: Progress
+    ) -> None:
+        # Not pebble's timeout: that starts only when the worker answers, and a hung one never does.
+        deadline = time.monotonic() + self._limits.task_seconds
+        reported = b""
+        while True:
+            await asyncio.wait([outcome], timeout=_POLL_SECONDS)
+            if outcome.done():
+                return
+            if time.monotonic() > deadline:
+                raise WorkerFault(
+                    "timeout",
+                    f"The {task.kind} step passed the limit of {self._limits.task_seconds:g} s "
+                    "(the server's --task-timeout).",
+                )
+            if self.resident_bytes() > self._limits.memory_bytes:
+                raise WorkerFault(
+                    "memory",
+                    f"The {task.kind} step passed the limit of {self._limits.memory_bytes >> 20} "
+                    "MiB of memory (the server's --worker-memory).",
+                )
+            if (stage := self._stage.value) != reported:
+                reported = stage
+                progress(stage.decode(errors="replace"))
+
+
+def _how_it_ended(exit_code: int) -> str:
+    if exit_code >= 0:
+        return f"exited with status {exit_code}"
+    if exit_code == -signal.SIGKILL:
+        return "was killed (SIGKILL, as when the machine runs out of memory)"
+    return f"crashed (signal {-exit_code}, {signal.strsignal(-exit_code)})"

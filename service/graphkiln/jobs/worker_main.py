@@ -1,0 +1,75 @@
+"""The code that runs inside a worker process."""
+
+import contextlib
+import ctypes
+import fcntl
+import importlib
+import multiprocessing
+import os
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphkiln.jobs.engine import Task
+from graphkiln.jobs.failures import JobError, describe
+from graphkiln.store.store import Store
+
+_stage: "ctypes.Array[ctypes.c_char]"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: bytes | JobError
+    bytes_written: int
+
+
+def initialize(stage: "ctypes.Array[ctypes.c_char]") -> None:
+    """`stage` is memory shared with the server: unlike a pipe, it cannot block or be cut off."""
+    global _stage
+    _stage = stage
+    # A group of its own, so that one signal also ends the assembler that XLA may have started.
+    os.setsid()
+    _die_with_server()
+    with contextlib.suppress(OSError):
+        # When the machine runs out of memory, the kernel should take a worker, not the server.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def load(modules: Sequence[str]) -> int:
+    """Returns the process id. It imports again because the fork server hides a failed import."""
+    for module in modules:
+        importlib.import_module(module)
+    return os.getpid()
+
+
+def run(task: Task, cache_dir: Path) -> Outcome:
+    store = Store(cache_dir)
+    try:
+        return Outcome(task.run(store, _report), store.bytes_written)
+    except Exception as error:
+        # Unpickling the error itself would import its module, and so TensorFlow, in the server.
+        described = describe(error)
+        return Outcome(JobError(described.code, described.message), store.bytes_written)
+
+
+def _report(stage: str) -> None:
+    _stage.value = stage.encode(errors="replace")[: len(_stage) - 1]
+
+
+def _die_with_server() -> None:
+    """Has the kernel kill this group when the server's end of a pipe closes.
+
+    A watching thread would not do: native code that holds the GIL keeps it from running.
+    """
+    server = multiprocessing.parent_process()
+    assert server is not None
+    pipe = server.sentinel
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+    else:
+        signal.signal(signal.SIGIO, lambda *_: os.killpg(0, signal.SIGKILL))
+    fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(pipe, fcntl.F_SETFL, fcntl.fcntl(pipe, fcntl.F_GETFL) | os.O_ASYNC)
+    if not server.is_alive():
+        os._exit(1)

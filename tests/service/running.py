@@ -1,0 +1,116 @@
+"""Starts a real `graphkiln serve` and talks to it."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+import httpx
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from graphkiln_client.v1.kiln_pb2_grpc import KilnStub
+
+COMMAND = [sys.executable, "-m", "graphkiln"]
+PATIENCE_SECONDS = 300
+"""Only a bound on a hang; no test depends on how long anything takes."""
+
+
+@dataclass
+class Server:
+    http: str
+    grpc: str
+    cache_dir: Path
+    process: subprocess.Popen
+    rest: httpx.Client
+    stub: KilnStub
+
+    def post(self, body, **query):
+        return self.rest.post("/v1/compilations", content=body, params=query)
+
+    def compile(self, body, **query):
+        response = self.post(body, **query)
+        assert response.status_code in (200, 202), response.text
+        return response.json()
+
+    def state(self, compilation):
+        return self.rest.get(f"/v1/compilations/{compilation['id']}").json()["state"]
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(self.rest.get("/metrics").text)
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        )
+
+    def workers(self):
+        """Its grandchildren, since workers are forked by its fork server."""
+        children = psutil.Process(self.process.pid).children()
+        return [worker for child in children for worker in child.children() if is_alive(worker)]
+
+    def blob_path(self, digest):
+        return self.cache_dir / "v1/blobs" / digest[:2] / digest
+
+
+def clean_environment(**variables):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("GRAPHKILN_")}
+    return inherited | {name: str(value) for name, value in variables.items()}
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError("The condition never came true.")
+        time.sleep(0.02)
+    return value
+
+
+@contextlib.contextmanager
+def running_server(cache_dir, *flags, **variables):
+    """Yields once a worker has loaded. Later flags win over the defaults here."""
+    defaults = ["--http-port", "0", "--grpc-port", "0", "--workers", "2", "--cache-dir", cache_dir]
+    with contextlib.ExitStack() as stack:
+        process = stack.enter_context(
+            subprocess.Popen(
+                [*COMMAND, "serve", *defaults, *flags],
+                stdout=subprocess.PIPE,
+                text=True,
+                env=clean_environment(**variables),
+            )
+        )
+        stack.callback(_stop, process)
+        line = process.stdout.readline()
+        addresses = re.search(r"REST on (\S+) and gRPC on (\S+)", line)
+        assert addresses, f"The server printed {line!r}."
+        http, address = addresses.groups()
+        rest = stack.enter_context(
+            httpx.Client(base_url=http, timeout=PATIENCE_SECONDS, trust_env=False)
+        )
+        channel = stack.enter_context(
+            grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
+        )
+        eventually(lambda: rest.get("/readyz").is_success)
+        yield Server(http, address, Path(cache_dir), process, rest, KilnStub(channel))
+
+
+def _stop(process):
+    process.terminate()
+    try:
+        process.wait(60)
+    finally:
+        process.kill()

@@ -1,0 +1,56 @@
+"""Tasks that misbehave for real, in a module that a worker can import."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from graphkiln.errors import InvalidInput
+
+
+@dataclass(frozen=True)
+class Act:
+    kind: ClassVar[str] = "compile"
+    action: str
+    file: Path | None = None
+
+    def run(self, store, progress):
+        progress(f"{self.action} in {os.getpid()}")
+        match self.action:
+            case "segfault":
+                ctypes.string_at(0)
+            case "abort":
+                os.abort()
+            case "exit":
+                os._exit(3)
+            case "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "freeze":
+                os.kill(os.getpid(), signal.SIGSTOP)
+            case "hang":
+                hang_holding_the_gil()
+            case "hang with a child":
+                child = subprocess.Popen(["sleep", "600"])
+                progress(f"{os.getpid()} {child.pid}")
+                hang_holding_the_gil()
+            case "hoard":
+                hoard = b"x" * (400 << 20)
+                time.sleep(len(hoard))
+            case "ask too much":
+                bytes(1 << 60)
+            case "refuse":
+                raise InvalidInput("No " + "é" * 10_000)
+            case "bug":
+                raise KeyError("oops")
+            case "wait":
+                while not self.file.exists():
+                    time.sleep(0.01)
+        return str(os.getpid()).encode()
+
+
+def hang_holding_the_gil():
+    ctypes.PyDLL(None).sleep(600)
