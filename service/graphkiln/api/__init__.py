@@ -1,0 +1,1 @@
+"""gRPC and REST over one service object."""

@@ -1,0 +1,51 @@
+"""Counts and times the calls of both protocols, under the gRPC method's name."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+
+from graphkiln.errors import KilnError
+from graphkiln.jobs.metrics import SECONDS_BUCKETS
+
+
+class CallMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._calls = Counter(
+            "graphkiln_requests",
+            "API calls that have ended.",
+            ("protocol", "method", "code"),
+            registry=registry,
+        )
+        self._seconds = Histogram(
+            "graphkiln_request_seconds",
+            "The time that an API call took.",
+            ("protocol", "method"),
+            registry=registry,
+            buckets=SECONDS_BUCKETS,
+        )
+
+    def declare(self, protocol: str, method: str) -> None:
+        """Starts a method's series at zero, so that a rate sees the first error."""
+        self._seconds.labels(protocol, method)
+        for code in ("OK", "INVALID_ARGUMENT", "INTERNAL"):
+            self._calls.labels(protocol, method, code)
+
+    @contextlib.contextmanager
+    def observe(self, protocol: str, method: str) -> Iterator[None]:
+        started = time.monotonic()
+        code = "INTERNAL"
+        try:
+            yield
+            code = "OK"
+        except KilnError as error:
+            code = error.code
+            raise
+        except (asyncio.CancelledError, GeneratorExit):
+            code = "CANCELLED"
+            raise
+        finally:
+            self._calls.labels(protocol, method, code).inc()
+            self._seconds.labels(protocol, method).observe(time.monotonic() - started)

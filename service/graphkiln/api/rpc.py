@@ -1,0 +1,90 @@
+"""The gRPC face of the service."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+
+from graphkiln.api.messages import options_from
+from graphkiln.api.metrics import CallMetrics
+from graphkiln.api.service import Service, in_thread
+from graphkiln.errors import InvalidInput
+from graphkiln.jobs.failures import describe
+from graphkiln_client.v1 import kiln_pb2 as pb
+from graphkiln_client.v1.kiln_pb2_grpc import KilnServicer
+
+DESCRIPTOR = pb.DESCRIPTOR.services_by_name["Kiln"]
+
+_Context = grpc.aio.ServicerContext[Any, Any]
+
+
+class Servicer(KilnServicer):
+    def __init__(self, service: Service, metrics: CallMetrics) -> None:
+        self._service = service
+        self._metrics = metrics
+        for method in DESCRIPTOR.methods:
+            metrics.declare("grpc", method.name)
+
+    async def Compile(self, request: pb.CompileRequest, context: _Context) -> pb.CompileResponse:
+        async with self._call("Compile", context):
+            options = options_from(request.options)
+            if request.HasField("content"):
+                digest = await self._service.upload(in_thread(iter([request.content])))
+            elif request.HasField("digest"):
+                digest = request.digest
+            else:
+                raise InvalidInput("The request has no input: set `content` or `digest`.")
+            compilation = await self._service.compile(digest, options, request.background)
+            return pb.CompileResponse(compilation=compilation)
+
+    async def GetCompilation(
+        self, request: pb.GetCompilationRequest, context: _Context
+    ) -> pb.GetCompilationResponse:
+        async with self._call("GetCompilation", context):
+            compilation = await self._service.compilations.get(request.id)
+            return pb.GetCompilationResponse(compilation=compilation)
+
+    async def WatchCompilation(
+        self, request: pb.WatchCompilationRequest, context: _Context
+    ) -> AsyncIterator[pb.WatchCompilationResponse]:
+        async with self._call("WatchCompilation", context):
+            async for compilation in self._service.compilations.watch(request.id):
+                yield pb.WatchCompilationResponse(compilation=compilation)
+
+    async def CancelCompilation(
+        self, request: pb.CancelCompilationRequest, context: _Context
+    ) -> pb.CancelCompilationResponse:
+        async with self._call("CancelCompilation", context):
+            compilation = await self._service.compilations.cancel(request.id)
+            return pb.CancelCompilationResponse(compilation=compilation)
+
+    async def Specialize(
+        self, request: pb.SpecializeRequest, context: _Context
+    ) -> pb.SpecializeResponse:
+        async with self._call("Specialize", context):
+            return await self._service.specialize(request)
+
+    async def UploadBlob(
+        self, request_iterator: AsyncIterator[pb.UploadBlobRequest], context: _Context
+    ) -> pb.UploadBlobResponse:
+        async with self._call("UploadBlob", context):
+            chunks = (request.chunk async for request in request_iterator)
+            return pb.UploadBlobResponse(digest=await self._service.upload(chunks))
+
+    async def DownloadBlob(
+        self, request: pb.DownloadBlobRequest, context: _Context
+    ) -> AsyncIterator[pb.DownloadBlobResponse]:
+        async with self._call("DownloadBlob", context):
+            _, chunks = await self._service.download(request.digest)
+            async for chunk in chunks:
+                yield pb.DownloadBlobResponse(chunk=chunk)
+
+    @contextlib.asynccontextmanager
+    async def _call(self, method: str, context: _Context) -> AsyncIterator[None]:
+        try:
+            with self._metrics.observe("grpc", method):
+                yield
+        except Exception as failure:
+            error = describe(failure)
+            await context.abort(grpc.StatusCode[error.code], error.message)

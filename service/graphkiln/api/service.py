@@ -1,0 +1,109 @@
+"""The service object, which REST, gRPC and the in-process command all call."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+
+from prometheus_client import CollectorRegistry
+
+from graphkiln.api.settings import Settings
+from graphkiln.compiler.targets import parse_targets
+from graphkiln.errors import KilnError
+from graphkiln.jobs import keys, tasks
+from graphkiln.jobs.builder import Builder
+from graphkiln.jobs.compilations import Compilations
+from graphkiln.jobs.engine import Engine
+from graphkiln.jobs.metrics import JobMetrics
+from graphkiln.jobs.pool import WorkerPool
+from graphkiln.jobs.worker import Limits
+from graphkiln.options import Options
+from graphkiln.specs import Spec
+from graphkiln.store.digests import check_digest
+from graphkiln.store.store import Store, reporting_io_errors
+from graphkiln_client.v1 import kiln_pb2
+
+MAX_MESSAGE_BYTES = 64 << 20
+"""The limit on a request that is held in memory whole; a blob is streamed to disk."""
+
+
+class TooLarge(KilnError):
+    """The input is past a stated limit on size."""
+
+    code = "OUT_OF_RANGE"
+
+
+def check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise TooLarge(f"The input is larger than the limit of {limit:,} bytes.")
+
+
+class Service:
+    """Handles graphs as opaque bytes; only workers parse them."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.max_input_bytes: int = settings.max_input_size
+        self.registry = CollectorRegistry()
+        metrics = JobMetrics(self.registry)
+        self._store = Store(settings.cache_dir)
+        limits = Limits(settings.task_timeout, settings.worker_memory)
+        self._engine: Engine = WorkerPool(
+            settings.workers, tasks.HEAVY_MODULES, settings.cache_dir, limits, metrics
+        )
+        self._builder = Builder(self._store, settings.cache_size, self._engine, metrics)
+        self.compilations = Compilations(self._builder, metrics)
+        # Now, while the files on disk are those that the workers will import.
+        keys.build_key()
+
+    @property
+    def ready(self) -> bool:
+        return self._engine.ready
+
+    async def warm_up(self) -> None:
+        """Starts the workers and measures the cache, which otherwise wait for the first need."""
+        self._engine.start()
+        await self._builder.trim()
+
+    async def aclose(self) -> None:
+        await self.compilations.close()
+        await self._engine.close()
+
+    async def upload(self, chunks: AsyncIterable[bytes]) -> str:
+        """Stores a blob and returns its digest."""
+        hasher = hashlib.sha256()
+        size = 0
+        with self._store.scratch_file() as file:
+            async for chunk in chunks:
+                size += len(chunk)
+                check_size(size, self.max_input_bytes)
+                hasher.update(chunk)
+                with reporting_io_errors():
+                    file.write(chunk)
+            async with self._builder.writing():
+                await asyncio.to_thread(self._store.put_blob_file, hasher.hexdigest(), file)
+        return hasher.hexdigest()
+
+    async def download(self, digest: str) -> tuple[int, AsyncIterator[bytes]]:
+        """Returns a blob's size and its chunks."""
+        size, chunks = await asyncio.to_thread(self._store.open_blob, digest)
+        return size, in_thread(chunks)
+
+    async def compile(
+        self, input_digest: str, options: Options, background: bool
+    ) -> kiln_pb2.Compilation:
+        check_digest(input_digest)
+        return await self.compilations.submit(input_digest, options, background)
+
+    async def graph_digest(self, compilation_id: str, as_text: bool) -> str:
+        digest = (await self.compilations.result(compilation_id)).graph_digest
+        return await self._builder.graph_text(digest) if as_text else digest
+
+    async def specialize(self, request: kiln_pb2.SpecializeRequest) -> kiln_pb2.SpecializeResponse:
+        check_digest(request.function_digest)
+        request.specs[:] = [str(Spec.parse(spec)) for spec in request.specs]
+        return await self._builder.specialize(request, parse_targets(request.targets))
+
+
+async def in_thread(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+    """Reads a blocking source without blocking the event loop."""
+    while chunk := await asyncio.to_thread(next, chunks, b""):
+        yield chunk

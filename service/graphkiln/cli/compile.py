@@ -1,0 +1,92 @@
+"""`graphkiln compile`."""
+
+import re
+from pathlib import Path
+
+import click
+
+from graphkiln.api.messages import as_json
+from graphkiln.cli.compiling import Compiled, compiled
+from graphkiln.cli.progress import printable
+from graphkiln.cli.request import Request, request_parameters
+from graphkiln.store.digests import digest_of
+from graphkiln_client.v1 import kiln_pb2
+
+_SUFFIXES = {
+    "function": ".function.pb",
+    "stablehlo": ".stablehlo.mlir",
+    "executable": ".executable",
+}
+_LONGEST_STEM = 150
+
+
+@click.command()
+@request_parameters
+@click.option(
+    "-o",
+    "--output",
+    metavar="DIR",
+    required=True,
+    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    help="Where to write graph.pb, report.json and artifacts/.",
+)
+def compile(request: Request, output: Path) -> None:
+    """Rewrite a graph and compile its clusters.
+
+    FILE is a graph, a function, a MetaGraphDef, or a SavedModel or its directory.
+    """
+    with compiled(request) as result:
+        _write(result, output)
+    _summarize(result.compilation, output)
+
+
+def _write(result: Compiled, output: Path) -> None:
+    directory = output / "artifacts"
+    directory.mkdir(parents=True, exist_ok=True)
+    # An earlier run's executable must not pass for this one's.
+    for path in directory.iterdir():
+        if path.name.endswith(tuple(_SUFFIXES.values())):
+            path.unlink()
+    for artifact in result.compilation.artifacts:
+        (directory / artifact_file_name(artifact)).write_bytes(result.read_blob(artifact.digest))
+    (output / "graph.pb").write_bytes(result.graph)
+    (output / "report.json").write_text(as_json(result.compilation.report, indent=2))
+
+
+def artifact_file_name(artifact: kiln_pb2.Artifact) -> str:
+    """A cluster's name may hold a user's text; one that has to change gains a hash of itself."""
+    stem = _file_safe(artifact.cluster)[:_LONGEST_STEM]
+    if stem != artifact.cluster:
+        stem += "-" + digest_of(artifact.cluster.encode())[:8]
+    target = f".{_file_safe(artifact.target)}" if artifact.target else ""
+    return stem + target + _SUFFIXES.get(artifact.kind, f".{_file_safe(artifact.kind)}")
+
+
+def _file_safe(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", text)
+
+
+def _summarize(compilation: kiln_pb2.Compilation, output: Path) -> None:
+    report = compilation.report
+    executables = sum(artifact.kind == "executable" for artifact in compilation.artifacts)
+    click.echo(
+        f"Wrote {click.format_filename(output)}{' from the cache' if compilation.cached else ''}: "
+        f"{_count(report.compiled_op_count, 'op')} in {_count(len(report.clusters), 'cluster')}, "
+        f"{len(report.host_ops)} on the host, {_count(executables, 'executable')}."
+    )
+    missing = dict.fromkeys(feed for cluster in report.clusters for feed in cluster.missing_feeds)
+    if missing:
+        _warn(
+            f"some clusters have no executable, for lack of the shape or value of "
+            f"{', '.join(missing)}. Give a shape as --feed 'NAME=float32[8,32]' or with --arg."
+        )
+    for failure in compilation.failures:
+        _warn(f"{failure.cluster} did not compile for {failure.target}: {failure.error.message}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _warn(text: str) -> None:
+    click.echo(f"Warning: {printable(text)}", err=True)

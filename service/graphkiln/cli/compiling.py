@@ -1,0 +1,31 @@
+"""Takes a command's request to a finished compilation."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from graphkiln.cli.backends import open_backend
+from graphkiln.cli.progress import showing_progress
+from graphkiln.cli.request import Request
+from graphkiln.jobs.failures import JobError
+from graphkiln_client.v1 import kiln_pb2
+
+
+@dataclass(frozen=True)
+class Compiled:
+    compilation: kiln_pb2.Compilation
+    graph: bytes
+    """The rewritten GraphDef."""
+    read_blob: Callable[[str], bytes]
+    """Returns an artifact by its digest, inside the `with` block only."""
+
+
+@contextlib.contextmanager
+def compiled(request: Request) -> Iterator[Compiled]:
+    """Compiles here or on the request's server, showing progress. Raises a KilnError on failure."""
+    with open_backend(request.server) as backend:
+        with showing_progress() as progress:
+            compilation = backend.compile(request.file, request.options, progress)
+        if compilation.state != "succeeded":
+            raise JobError(compilation.error.code, compilation.error.message)
+        yield Compiled(compilation, backend.read_blob(compilation.graph_digest), backend.read_blob)

@@ -1,0 +1,98 @@
+"""The file and options that every command which compiles takes."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphkiln.compiler.targets import NO_TARGET
+from graphkiln.errors import InvalidInput, quoted
+from graphkiln.options import FORMS, INPUT_FORMATS, POLICIES, SEMANTICS, Options
+
+_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_ENCODING_SUFFIXES = (".pb", ".pbtxt", ".json", ".txt")
+_FORMAT_BY_SUFFIX = {"meta": "meta_graph"} | {name: name for name in INPUT_FORMATS}
+
+
+@dataclass(frozen=True)
+class Request:
+    file: Path
+    """For a SavedModel's directory, the saved_model.pb inside it."""
+    options: Options
+    server: str | None
+    """A gRPC address, or None to do the work here."""
+
+
+def _repeated(flag: str, name: str, metavar: str, meaning: str) -> Any:
+    return click.option(flag, name, metavar=metavar, multiple=True, help=f"{meaning} Repeatable.")
+
+
+def _choice(name: str, choices: tuple[str, ...], meaning: str) -> Any:
+    return click.option(
+        f"--{name}",
+        type=click.Choice(choices),
+        default=getattr(Options, name),
+        show_default=True,
+        help=meaning,
+    )
+
+
+_PARAMETERS = (
+    click.argument("file", type=click.Path(exists=True, path_type=Path)),
+    _repeated("--fetch", "fetches", "TENSOR", "A tensor to compute; by default every sink."),
+    _repeated("--feed", "feeds", "NAME[=SPEC]", "An input, such as x or 'x=float32[8,32]'."),
+    _repeated("--keep", "keep", "NODE", "A node to keep for its effects."),
+    _repeated("--target", "targets", "TARGET", "cpu (the default), cuda:sm_NN, or none."),
+    _choice("form", FORMS, "How the rewritten graph calls its clusters."),
+    _choice("policy", POLICIES, "Compile what pays, or all that is safe."),
+    _choice("semantics", SEMANTICS, "Keep TensorFlow's checks and seeds, or act as jit_compile."),
+    click.option(
+        "--input-format",
+        type=click.Choice(INPUT_FORMATS),
+        help="By default, what the file's name tells, or else graph_def.",
+    ),
+    click.option("--signature", metavar="NAME", default="", help="A SavedModel's signature."),
+    click.option("--function", metavar="NAME", default="", help="A function of the library."),
+    _repeated("--arg", "args", "SPEC", "The function's next argument, such as 'float32[8,32]'."),
+    _repeated("--alias", "aliases", "I,J", "Argument positions that hold one variable."),
+    click.option("--server", metavar="HOST:PORT", help="A server's gRPC address; by default none."),
+)
+
+
+def request_parameters(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command FILE and the options of a compile, as its first argument, a Request."""
+
+    @functools.wraps(command)
+    def with_request(file: Path, server: str | None, **given: Any) -> None:
+        values = {field.name: given.pop(field.name) for field in fields(Options)}
+        file = _graph_file(file)
+        values["input_format"] = values["input_format"] or input_format_of(file)
+        # The service checks the targets, since it may have compilers that this machine lacks.
+        targets = values["targets"] or Options.targets
+        values["targets"] = () if set(targets) == {NO_TARGET} else targets
+        command(Request(file, Options(**values), server), **given)
+
+    decorated: Callable[..., None] = with_request
+    for parameter in reversed(_PARAMETERS):
+        decorated = parameter(decorated)
+    return decorated
+
+
+def input_format_of(file: Path) -> str:
+    """Reads names such as saved_model.pb, model.meta and step.function_def.pbtxt."""
+    name = file.name.lower()
+    if file.suffix.lower() in _ENCODING_SUFFIXES:
+        name = file.stem.lower()
+    return _FORMAT_BY_SUFFIX.get(name.rpartition(".")[2], Options.input_format)
+
+
+def _graph_file(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    for name in _SAVED_MODEL_FILES:
+        if (path / name).is_file():
+            return path / name
+    raise InvalidInput(f"The directory {quoted(str(path))} has no saved_model.pb.")
