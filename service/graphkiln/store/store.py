@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import logging
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -76,30 +76,14 @@ class Store:
     def open_blob(self, digest: str) -> tuple[int, Iterator[bytes]]:
         """Returns a blob's size and chunks. It is hashed first, so no wrong byte is ever sent."""
         self._checked_etags.pop(digest, None)
-        if self.has_blob(digest):
-            with reporting_io_errors(), contextlib.suppress(FileNotFoundError):
-                result = self._objects.get(_path(_BLOBS, digest))
-                return result.meta["size"], _even_chunks(result.stream(CHUNK_BYTES))
-        raise missing_blob(digest)
+        size = self._checked_size(digest)
+        if size is None:
+            raise missing_blob(digest)
+        return size, self._chunks(digest, size)
 
     def has_blob(self, digest: str) -> bool:
         """Whether the blob is there and whole. It is hashed again only if its file has changed."""
-        path = _path(_BLOBS, digest)
-        with reporting_io_errors(), contextlib.suppress(FileNotFoundError):
-            etag = self._objects.head(path)["e_tag"]
-            if etag is None or etag != self._checked_etags.get(digest):
-                hasher = hashlib.sha256()
-                for chunk in self._objects.get(path).stream(CHUNK_BYTES):
-                    hasher.update(chunk)
-                if hasher.hexdigest() != digest:
-                    self._discard(path)
-                    return False
-                if len(self._checked_etags) >= _MOST_REMEMBERED:
-                    self._checked_etags.clear()
-                self._checked_etags[digest] = etag
-            eviction.mark_used(self.root / path)
-            return True
-        return False
+        return self._checked_size(digest) is not None
 
     def put_record(self, table: str, key: str, value: bytes) -> None:
         self._put(_path(table, key), _checksum(key, value) + value, _CHECKSUM_BYTES + len(value))
@@ -114,6 +98,36 @@ class Store:
             self._discard(path)
             return None
         return value
+
+    def _checked_size(self, digest: str) -> int | None:
+        path = _path(_BLOBS, digest)
+        with reporting_io_errors(), contextlib.suppress(FileNotFoundError, NotFound):
+            meta = self._objects.head(path)
+            eviction.mark_used(self.root / path)
+            if meta["e_tag"] is None or meta["e_tag"] != self._checked_etags.get(digest):
+                hasher = hashlib.sha256()
+                for chunk in self._chunks(digest, meta["size"]):
+                    hasher.update(chunk)
+                if hasher.hexdigest() != digest:
+                    self._discard(path)
+                    return None
+                if len(self._checked_etags) >= _MOST_REMEMBERED:
+                    self._checked_etags.clear()
+                self._checked_etags[digest] = meta["e_tag"]
+            return meta["size"]
+        return None
+
+    def _chunks(self, digest: str, size: int) -> Iterator[bytes]:
+        # By ranges, because obstore's stream reads a file in small pieces, many times slower.
+        path = _path(_BLOBS, digest)
+        for start in range(0, size, CHUNK_BYTES):
+            end = min(start + CHUNK_BYTES, size)
+            with reporting_io_errors():
+                try:
+                    chunk = self._objects.get_range(path, start=start, end=end)
+                except FileNotFoundError:
+                    raise missing_blob(digest) from None
+            yield bytes(chunk)
 
     def _put(self, path: str, content: bytes | Iterator[bytes], size: int) -> None:
         with reporting_io_errors():
@@ -157,9 +171,3 @@ def _path(table: str, key: str) -> str:
 def _checksum(key: str, value: bytes) -> bytes:
     # With the key in it, a record under the wrong name is damaged too.
     return digest_of(key.encode() + value).encode()
-
-
-def _even_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    for chunk in chunks:
-        for start in range(0, len(chunk), CHUNK_BYTES):
-            yield bytes(chunk[start : start + CHUNK_BYTES])
