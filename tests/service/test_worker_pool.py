@@ -87,6 +87,17 @@ def test_cancelling_kills_the_worker_and_lets_the_queue_move(tmp_path):
     asyncio.run(scenario())
 
 
+def test_closing_ends_running_and_queued_tasks(tmp_path):
+    async def scenario():
+        async with pool_of(1, tmp_path) as pool:
+            call, worker = await begun(pool, Act("hang"))
+            queued = asyncio.create_task(pool.run(Act("hang")))
+            await asyncio.sleep(0)
+        assert (call.cancelled(), queued.cancelled(), is_alive(worker)) == (True, True, False)
+
+    asyncio.run(scenario())
+
+
 @pytest.mark.parametrize("pause", [0, 0.5], ids=["unnoticed", "noticed"])
 def test_a_worker_that_died_while_idle_fails_no_task(tmp_path, pause):
     async def scenario():

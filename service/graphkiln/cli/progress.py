@@ -1,6 +1,7 @@
 """Shows on standard error what long work is doing."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Iterator
 
@@ -11,7 +12,7 @@ from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from graphkiln.jobs.engine import Progress
 
-_SECONDS_BETWEEN_LINES = 1
+_SECONDS_BETWEEN_LINES = 2
 
 
 @contextlib.contextmanager
@@ -19,7 +20,8 @@ def showing_progress() -> Iterator[Progress]:
     """A spinner on a terminal; elsewhere a line now and then, and none for quick work."""
     console = Console(stderr=True)
     if not console.is_terminal:
-        yield _line_printer()
+        with _printing_lines() as progress:
+            yield progress
         return
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     with LiveDisplay(*columns, console=console, transient=True) as display:
@@ -32,14 +34,27 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
-def _line_printer() -> Progress:
-    started = last_line = time.monotonic()
+@contextlib.contextmanager
+def _printing_lines() -> Iterator[Progress]:
+    started = time.monotonic()
+    finished = threading.Event()
+    current = "reading"
 
-    def print_line(stage: str) -> None:
-        nonlocal last_line
-        now = time.monotonic()
-        if stage and now - last_line >= _SECONDS_BETWEEN_LINES:
-            last_line = now
-            click.echo(f"[{now - started:.0f} s] {printable(stage)}", err=True)
+    def report(stage: str) -> None:
+        nonlocal current
+        current = stage or current
 
-    return print_line
+    def print_changes() -> None:
+        printed = None
+        while not finished.wait(_SECONDS_BETWEEN_LINES):
+            if printed != current:
+                printed = current
+                click.echo(f"[{time.monotonic() - started:.0f} s] {printable(printed)}", err=True)
+
+    printer = threading.Thread(target=print_changes, daemon=True)
+    printer.start()
+    try:
+        yield report
+    finally:
+        finished.set()
+        printer.join()

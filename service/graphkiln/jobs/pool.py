@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from graphkiln.jobs.engine import Progress, Task
 from graphkiln.jobs.failures import JobError
@@ -45,6 +46,8 @@ class WorkerPool:
         self._cache_dir = cache_dir
         self._limits = limits
         self._metrics = metrics
+        self._closing = False
+        self._calls: set[asyncio.Task[Any]] = set()
         self._slots = [_Slot() for _ in range(capacity)]
         # Last in, first out: the worker that has just run has the warmest caches.
         self._idle: asyncio.LifoQueue[_Slot] = asyncio.LifoQueue()
@@ -64,25 +67,34 @@ class WorkerPool:
                 self._replace(slot)
 
     async def run(self, task: Task, progress: Progress | None = None) -> bytes:
-        with self._metrics.queued_tasks.track_inprogress(), self._metrics.queue_seconds.time():
-            slot = await self._idle.get()
-        try:
-            try:
-                return await self._run_in(slot, task, progress or _ignore)
-            except WorkerFault as fault:
-                if fault.cause != "lost":
-                    raise
-                return await self._run_in(slot, task, progress or _ignore)
-        finally:
-            self._idle.put_nowait(slot)
+        call = asyncio.create_task(self._run_in_turn(task, progress or _ignore))
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+        return await call
 
     async def close(self) -> None:
-        if starting := [slot.starting for slot in self._slots if slot.starting]:
-            await asyncio.wait(starting)
+        self._closing = True
+        for call in self._calls:
+            call.cancel()
+        if pending := [*self._calls, *(slot.starting for slot in self._slots if slot.starting)]:
+            await asyncio.wait(pending)
         loop = asyncio.get_running_loop()
         workers = [slot.worker for slot in self._slots if slot.worker]
         await asyncio.gather(*(loop.run_in_executor(self._threads, each.stop) for each in workers))
         self._threads.shutdown()
+
+    async def _run_in_turn(self, task: Task, progress: Progress) -> bytes:
+        with self._metrics.queued_tasks.track_inprogress(), self._metrics.queue_seconds.time():
+            slot = await self._idle.get()
+        try:
+            try:
+                return await self._run_in(slot, task, progress)
+            except WorkerFault as fault:
+                if fault.cause != "lost":
+                    raise
+                return await self._run_in(slot, task, progress)
+        finally:
+            self._idle.put_nowait(slot)
 
     async def _run_in(self, slot: _Slot, task: Task, progress: Progress) -> bytes:
         if slot.starting is None or (slot.starting.done() and slot.worker is None):
@@ -114,8 +126,9 @@ class WorkerPool:
         return outcome.result
 
     def _restart(self, slot: _Slot, cause: str) -> None:
-        self._metrics.worker_restarts.labels(cause).inc()
-        self._replace(slot)
+        if not self._closing:
+            self._metrics.worker_restarts.labels(cause).inc()
+            self._replace(slot)
 
     def _replace(self, slot: _Slot) -> None:
         loop = asyncio.get_running_loop()
