@@ -10,6 +10,8 @@ import time
 from collections.abc import Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
+from multiprocessing import forkserver, resource_tracker
+from multiprocessing.context import ForkServerContext
 from pathlib import Path
 
 import psutil
@@ -51,9 +53,7 @@ class Worker:
         """Blocks until the process has imported `preload`."""
         self._cache_dir = cache_dir
         self._limits = limits
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([*preload, worker_main.__name__])
+        context = _fork_server(preload)
         self._stage = context.RawArray(ctypes.c_char, _STAGE_BYTES)
         self._pool = ProcessPool(
             1, initializer=worker_main.initialize, initargs=(self._stage,), context=context
@@ -126,6 +126,21 @@ class Worker:
             if (stage := self._stage.value) != reported:
                 reported = stage
                 progress(stage.decode(errors="replace"))
+
+
+def _fork_server(preload: Sequence[str]) -> ForkServerContext:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([*preload, worker_main.__name__])
+    # It inherits this thread's mask, so Ctrl-C cannot raise in the middle of its imports.
+    # The tracker goes first because starting it clears the mask.
+    resource_tracker.ensure_running()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        forkserver.ensure_running()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return context
 
 
 def _how_it_ended(exit_code: int) -> str:
