@@ -1,0 +1,220 @@
+"""Whether XLA can compile a node with TensorFlow's results, and if not, why."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from graphkiln import dtypes
+from graphkiln.analysis import constants, loops, op_table, references, tensor_lists, xla_ops
+from graphkiln.analysis.facts import Facts, Source
+from graphkiln.analysis.inference import Inference
+from graphkiln.ir import kinds
+from graphkiln.ir.graph import Graph, Node
+from graphkiln.options import Options
+from graphkiln.specs import Spec
+from graphkiln.tf_bridge import definitions
+
+_JIT_DEVICES = {"cpu": "XLA_CPU_JIT", "cuda": "XLA_GPU_JIT"}
+_HOST_ONLY = kinds.PLACEHOLDERS | kinds.REF_VARIABLES | {"_Retval", "VarHandleOp"}
+_HOST_ATTRS = ("_xla_outside_compilation", "_kernel", "_scoped_allocator", "_forward_from")
+_STRUCTURAL = kinds.IDENTITIES | {kinds.ARG, "Const", "NoOp"}
+
+
+class Refusal(NamedTuple):
+    code: str
+    """One of the words that docs/reasons.md lists."""
+    reason: str
+
+
+def target_kinds(options: Options) -> list[str]:
+    """`cpu` or `cuda`. One rewritten graph has to suit every target that is asked for."""
+    return sorted({target.partition(":")[0] for target in options.targets}) or ["cpu"]
+
+
+def is_strict(node: Node, options: Options) -> bool:
+    """Whether the node has to behave as TensorFlow's kernel does, not as XLA's."""
+    return options.semantics == "tensorflow" and not node.jit
+
+
+class Treatments:
+    """Looks up the op table for a request."""
+
+    def __init__(self, inference: Inference, options: Options) -> None:
+        self._table = inference.table
+        self._options = options
+        self._targets = target_kinds(options)
+
+    def of(self, node: Node, action: op_table.Action) -> list[op_table.Treatment]:
+        if node.op in _STRUCTURAL or node.regions or not is_strict(node, self._options):
+            return []
+        inputs = self._table.inputs(node)
+        if any(each.dtype == dtypes.VARIANT for each in (*inputs, *self._table[node])):
+            return []
+        found = (op_table.treatment(node, inputs, target) for target in self._targets)
+        return list(dict.fromkeys(each for each in found if each.action is action))
+
+
+class Compilability:
+    def __init__(self, inference: Inference, options: Options) -> None:
+        self._inference = inference
+        self._table = inference.table
+        self._options = options
+        self.treatments = Treatments(inference, options)
+        self._kernels = [definitions.xla_kernels(_JIT_DEVICES[k]) for k in target_kinds(options)]
+        self.refusals: dict[Node, Refusal] = {}
+        self._checked: set[Node] = set()
+
+    def check(self, graph: Graph) -> None:
+        """Notes a refusal for each new node of the graph and its bodies that has to stay out."""
+        shared = references.reference_nodes(graph)
+        fed = {tensor.node for tensor in graph.feeds}
+        for node in graph.nodes:
+            if node.regions:
+                for body in node.bodies:
+                    self.check(body)
+            elif node in self._checked:
+                continue
+            self._checked.add(node)
+            if node in fed or node.op in _HOST_ONLY or (node.op == kinds.ARG and node.ports):
+                self.refusals[node] = Refusal("feed", "The session feeds it or keeps its state.")
+            elif node in shared:
+                self.refusals[node] = Refusal(
+                    "reference", "It works on a reference variable, which XLA cannot update."
+                )
+            elif refusal := next(self._objections(node), None):
+                self.refusals[node] = refusal
+
+    def _objections(self, node: Node) -> Iterator[Refusal]:
+        """Each test may assume that those before it had nothing to say."""
+        if node.op == kinds.ARG:
+            return
+        if not node.registered:
+            yield Refusal("unknown_op", "This TensorFlow does not define the op.")
+        if node.op in kinds.DATAFLOW_CONTROL:
+            yield Refusal("control_flow", "XLA cannot compile Switch and Merge control flow.")
+        if node.attr("_XlaCompile") is False or any(name in node.attrs for name in _HOST_ATTRS):
+            yield Refusal("marked", "An attribute marks it to stay on the host.")
+        inputs, outputs = self._table.inputs(node), self._table[node]
+        yield from self._kernel_objections(node, (*inputs, *outputs))
+        if node in self._inference.errors:
+            error = self._inference.errors[node]
+            yield Refusal("invalid_shapes", f"TensorFlow rejects its inputs: {error}")
+        yield from _shape_objections(inputs, outputs)
+        if node.regions:
+            yield from self._region_objections(node, inputs, outputs)
+        elif node.op not in _STRUCTURAL:
+            yield from _variable_objections(node, inputs, outputs)
+            yield from self._constant_objections(node, inputs)
+            yield from self._list_objections(node, inputs, outputs)
+            for each in self.treatments.of(node, op_table.Action.HOST):
+                yield Refusal("differs", f"It keeps TensorFlow's behaviour: {each.reason}.")
+
+    def _kernel_objections(self, node: Node, tensors: Sequence[Facts]) -> Iterator[Refusal]:
+        odd = {each.dtype for each in tensors} - dtypes.NUMERIC - {dtypes.RESOURCE, dtypes.VARIANT}
+        if node.op in kinds.CHECKS:
+            yield Refusal("differs", "It keeps TensorFlow's behaviour: XLA would drop the check.")
+        if dtypes.STRING in odd and not node.regions:
+            yield Refusal("string", "It works on strings, which XLA does not have.")
+        if node.regions and node.op not in kinds.IFS | kinds.CASES | kinds.WHILES:
+            yield Refusal("control_flow", "It calls a function that cannot be inlined.")
+        if not node.regions and any(node.op not in kernels for kernels in self._kernels):
+            yield Refusal("no_kernel", "XLA has no kernel for the op.")
+        if odd:
+            yield Refusal("dtype", f"A cluster cannot take or return {dtypes.name(min(odd))}.")
+        if not node.regions and not all(_accepts(each[node.op], node) for each in self._kernels):
+            types = ", ".join(sorted({dtypes.name(each.dtype) for each in tensors}))
+            yield Refusal("dtype", f"XLA's kernel for the op does not take {types}.")
+
+    def _constant_objections(self, node: Node, inputs: Sequence[Facts]) -> Iterator[Refusal]:
+        for index in constants.demanded_inputs(node, self._table):
+            if inputs[index].source == Source.DATA:
+                yield Refusal(
+                    "dynamic_constant",
+                    f"XLA would compile again for each value of its input "
+                    f"'{node.input_names[index]}', which depends on data.",
+                )
+        if node.op == "StridedSlice" and is_strict(node, self._options):
+            sizes = constants.picks_by_index(node, self._table)
+            if sizes and not inputs[1].within(0, min(sizes) - 1):
+                yield Refusal(
+                    "differs", "It keeps TensorFlow's behaviour: XLA would clamp a bad index."
+                )
+
+    def _list_objections(
+        self, node: Node, inputs: Sequence[Facts], outputs: Sequence[Facts]
+    ) -> Iterator[Refusal]:
+        if any(each.dtype == dtypes.VARIANT for each in (*inputs, *outputs)):
+            strict = is_strict(node, self._options)
+            difference = tensor_lists.difference(node, inputs, outputs, strict)
+            if not difference and not all(
+                each.is_certain for each in outputs if each.dtype != dtypes.VARIANT
+            ):
+                difference = "the shape of the tensor list's elements is not proven"
+            if difference:
+                yield Refusal("tensor_list", f"It keeps TensorFlow's behaviour: {difference}.")
+
+    def _region_objections(
+        self, node: Node, inputs: Sequence[Facts], outputs: Sequence[Facts]
+    ) -> Iterator[Refusal]:
+        def refusal(cause: str) -> Refusal:
+            return Refusal("control_flow", f"It cannot compile whole: {cause}.")
+
+        inner = [each for body in node.bodies for each in body.nodes]
+        refused = [each for each in inner if each in self.refusals]
+        for each in sorted(refused, key=lambda each: each.op in kinds.PLUMBING):
+            yield refusal(f"it holds {each}, which stays on the host")
+        for facts in (*inputs, *outputs, *(f for each in inner for f in self._table[each])):
+            if facts.dtype == dtypes.VARIANT and not tensor_lists.is_fixed(facts):
+                yield refusal("it carries a tensor list whose size is not proven")
+            if facts.dtype != dtypes.VARIANT and not facts.is_certain:
+                yield refusal("the shapes in it are not all proven to be static")
+        handles = [each.variable for each in inputs if each.dtype == dtypes.RESOURCE]
+        if len({each.identity for each in handles if each and each.identity}) < len(handles):
+            yield refusal("one variable may enter it twice")
+        for port, facts in enumerate(outputs):
+            carried = node.op in kinds.WHILES and loops.is_invariant(node, port)
+            if facts.dtype == dtypes.RESOURCE and not carried:
+                yield refusal("it chooses between variables")
+            if facts.dtype == dtypes.VARIANT and node.op not in kinds.WHILES:
+                yield refusal("a branch returns a tensor list")
+        test = node.regions["cond"][0].results[0] if node.op in kinds.WHILES else node.inputs[0]
+        wanted = dtypes.INT32 if node.op in kinds.CASES else dtypes.BOOL
+        if self._table.of(test).spec != Spec(wanted, ()):
+            yield refusal(f"its condition is not a scalar {dtypes.name(wanted)}")
+        if node.op in kinds.WHILES and any(
+            each.stateful and each.op not in kinds.READS for each in node.regions["cond"][0].nodes
+        ):
+            yield refusal("its condition has effects")
+
+
+def _accepts(kernels: list[definitions.KernelConstraints], node: Node) -> bool:
+    def allowed(name: str, choices: frozenset[int]) -> bool:
+        value = node.attr(name, ())
+        return choices.issuperset(value) if isinstance(value, tuple) else value in choices
+
+    return any(all(allowed(*item) for item in kernel.items()) for kernel in kernels)
+
+
+def _shape_objections(inputs: Sequence[Facts], outputs: Sequence[Facts]) -> Iterator[Refusal]:
+    if any(each.varies for each in inputs):
+        yield Refusal(
+            "dynamic_shape",
+            "The shape of its input depends on data, so each step could compile it again.",
+        )
+    if any(each.varies for each in outputs):
+        yield Refusal("dynamic_shape", "The shape of its result depends on data.")
+
+
+def _variable_objections(
+    node: Node, inputs: Sequence[Facts], outputs: Sequence[Facts]
+) -> Iterator[Refusal]:
+    handles = [each for each in inputs if each.dtype == dtypes.RESOURCE]
+    if not handles and all(each.dtype != dtypes.RESOURCE for each in outputs):
+        return
+    if node.op not in xla_ops.VARIABLE_ACCESS or node.op == "VarIsInitializedOp":
+        yield Refusal("resource", "It works on a resource that only the host can hold.")
+    if not all(each.variable and each.variable.identity for each in handles):
+        yield Refusal("resource", "Which variable it works on is known only at run time.")
+    if node.op == "AssignVariableOp":
+        variable, value = inputs
+        if not variable.is_static or (value.is_static and value.shape != variable.shape):
+            yield Refusal("resource", "It may change its variable's shape, which XLA cannot do.")

@@ -1,0 +1,1 @@
+"""The graph IR, the function library, and reading and writing TensorFlow's files."""

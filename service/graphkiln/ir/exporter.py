@@ -1,0 +1,182 @@
+"""From the IR back to GraphDefs and FunctionDefs."""
+
+import hashlib
+from collections.abc import Callable, Container
+
+from graphkiln import dtypes
+from graphkiln.ir import attrs, protos
+from graphkiln.ir.graph import Graph, Node, Tensor
+from graphkiln.ir.library import FunctionLibrary
+from graphkiln.ir.protos import Message
+
+DIRECT_CALL = ""
+"""The key of the region of a node whose op is the function that it calls."""
+
+CONSTANT_ARG = "constant"
+
+# These describe the function as it was submitted, and would make TensorFlow swap it for another
+# or compile it whole.
+_STALE_FUNCTION_ATTRS = (
+    *("_XlaMustCompile", "_implements", "api_implements", "api_preferred_device"),
+    *("forward_function_name", "backward_function_name"),
+)
+_DIGEST_LENGTH = 16
+_COLOCATION_PREFIX = b"loc:@"
+
+
+class Exporter:
+    """Writes one graph. Its nested bodies become functions named after their contents.
+
+    A canonical export replaces every name by a position and drops what does not affect results.
+    """
+
+    def __init__(self, canonical: bool = False) -> None:
+        self._canonical = canonical
+        self._functions: dict[str, Message] = {}
+        self.function_names: dict[Graph, str] = {}
+
+    def graph_def(self, graph: Graph, library: FunctionLibrary) -> Message:
+        """A function comes back in the library, under its own name."""
+        proto = protos.GraphDef()
+        if graph.definition is None:
+            names = {node: node.name for node in graph.nodes}
+            self._write_nodes(graph, proto.node, names, _graph_reference)
+        else:
+            self._add(graph, self._function_def(graph), graph.definition.signature.name)
+        written = [*proto.node, *(node for f in self._functions.values() for node in f.node_def)]
+        proto.library.CopyFrom(library.subset(library.referenced_by(written, self._functions)))
+        proto.library.function.extend(self._functions.values())
+        return proto
+
+    def library(self, graph: Graph, constants: int) -> Message:
+        """A FunctionDefLibrary of a self-contained body. Its last function is the body itself.
+
+        The names of its first `constants` arguments say that they are constant.
+        """
+        self._add_body(graph, constants)
+        return protos.FunctionDefLibrary(function=self._functions.values())
+
+    def _add_body(self, graph: Graph, constants: int = 0) -> str:
+        function = self._function_def(graph, constants)
+        function.signature.ClearField("name")
+        digest = hashlib.sha256(protos.serialize(function)).hexdigest()[:_DIGEST_LENGTH]
+        named = graph.definition is not None and not self._canonical
+        prefix = graph.definition.signature.name if graph.definition and named else "cluster"
+        return self._add(graph, function, f"{prefix}_{digest}")
+
+    def _add(self, graph: Graph, function: Message, name: str) -> str:
+        function.signature.name = self.function_names[graph] = name
+        self._functions.setdefault(name, function)
+        return name
+
+    def _function_def(self, graph: Graph, constants: int = 0) -> Message:
+        names = {
+            node: canonical_name(index) if self._canonical else node.name
+            for index, node in enumerate(graph.nodes)
+        }
+        function = protos.FunctionDef()
+        original = None if self._canonical else graph.definition
+        if original is not None and not original.signature.attr:
+            _copy_interface(original, function)
+            arg_names = [arg.name for arg in function.signature.input_arg]
+        else:
+            arg_names = _declare_interface(
+                graph, function.signature, constants, set(names.values())
+            )
+        args = dict(zip(graph.args, arg_names, strict=True))
+
+        def reference(tensor: Tensor) -> str:
+            node = tensor.node
+            return args.get(node) or f"{names[node]}:{node.ports[tensor.port]}"
+
+        for arg in args:
+            del names[arg]
+        self._write_nodes(graph, function.node_def, names, reference)
+        for output, result in zip(function.signature.output_arg, graph.results, strict=True):
+            function.ret[output.name] = reference(result)
+        effects = {name: node for name, node in graph.effects.items() if node in names}
+        if self._canonical:
+            effects = {names[node]: node for node in effects.values()}
+        for name in sorted(effects):
+            function.control_ret[name] = names[effects[name]]
+        if set(function.signature.control_output) != set(effects):
+            function.signature.control_output[:] = sorted(effects)
+        return function
+
+    def _write_nodes(
+        self,
+        graph: Graph,
+        node_defs: Message,
+        names: dict[Node, str],
+        reference: Callable[[Tensor], str],
+    ) -> None:
+        present = set(names.values())
+        for node in graph.nodes:
+            if node not in names:
+                continue
+            inputs = [reference(tensor) for tensor in node.inputs]
+            inputs += sorted({f"^{names[each]}" for each in node.controls if each in names})
+            node_def = node_defs.add(name=names[node], op=node.op, input=inputs)
+            if self._canonical:
+                public = {key: value for key, value in node.attrs.items() if key[0] != "_"}
+                attrs.to_proto(public, node_def.attr)
+            else:
+                node_def.device = node.device
+                attrs.to_proto(node.attrs, node_def.attr)
+                if "_class" in node.attrs:
+                    _drop_stale_colocations(node_def, present)
+            for key, bodies in node.regions.items():
+                functions = [self._add_body(body) for body in bodies]
+                if key == DIRECT_CALL:
+                    node_def.op = functions[0]
+                elif node_def.attr[key].HasField("list"):
+                    node_def.attr[key].ParseFromString(attrs.encode("list(func)", functions))
+                else:
+                    node_def.attr[key].ParseFromString(attrs.encode("func", functions[0]))
+
+
+def canonical_name(position: int) -> str:
+    return f"kiln{position}"
+
+
+def _graph_reference(tensor: Tensor) -> str:
+    return tensor.name if tensor.port or ":" in tensor.node.name else tensor.node.name
+
+
+def _copy_interface(original: Message, function: Message) -> None:
+    function.signature.CopyFrom(original.signature)
+    function.attr.MergeFrom(original.attr)
+    function.arg_attr.MergeFrom(original.arg_attr)
+    function.resource_arg_unique_id.MergeFrom(original.resource_arg_unique_id)
+    for name in _STALE_FUNCTION_ATTRS:
+        if name in function.attr:
+            del function.attr[name]
+
+
+def _declare_interface(
+    graph: Graph, signature: Message, constants: int, taken: Container[str]
+) -> list[str]:
+    def free(name: str) -> str:
+        while name in taken:
+            name += "_"
+        return name
+
+    for index, arg in enumerate(graph.args):
+        prefix = CONSTANT_ARG if index < constants else "arg"
+        signature.input_arg.add(name=free(f"{prefix}{index}"), type=arg.dtypes[0])
+    for index, result in enumerate(graph.results):
+        signature.output_arg.add(name=free(f"result{index}"), type=dtypes.base(result.dtype))
+    signature.is_stateful = any(node.stateful for node in graph.nodes)
+    return [arg.name for arg in signature.input_arg]
+
+
+def _drop_stale_colocations(node_def: Message, present: Container[str]) -> None:
+    """TensorFlow refuses a graph that colocates a node with one that is not there."""
+    groups = node_def.attr["_class"].list.s
+    groups[:] = [
+        group
+        for group in groups
+        if group.removeprefix(_COLOCATION_PREFIX).decode(errors="replace") in present
+    ]
+    if not groups:
+        del node_def.attr["_class"]

@@ -1,0 +1,1 @@
+"""One rewrite in each file. A pass changes its graph in place."""

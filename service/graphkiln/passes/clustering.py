@@ -1,0 +1,183 @@
+"""Decides which nodes of one graph go into which cluster, and why the others do not."""
+
+import re
+from collections.abc import Hashable, Iterable
+
+from graphkiln import dtypes
+from graphkiln.analysis import costs, deadness, roots, xla_ops
+from graphkiln.analysis.compilability import Refusal
+from graphkiln.analysis.facts import FactTable
+from graphkiln.ir import kinds
+from graphkiln.ir.graph import Graph, Node, Tensor
+from graphkiln.passes.partition import partition
+
+_SMALLEST_CHEAP_CLUSTER = 4
+_BLOCKING = re.compile(
+    r"Queue(En|De)queue|Stage|Unstage|MapPeek|BarrierTake|AccumulatorTake|Recv|Collective|Nccl"
+    r"|MutexLock"
+)
+_PREPARING = frozenset({"Cast", "ExpandDims", "Reshape", "Squeeze", *kinds.PLUMBING})
+_LOCAL_TASK = re.compile(r"/job:localhost|/replica:0|/task:0")
+_SHORT_DEVICE = re.compile(r"/(?:device:)?(cpu|gpu):", re.IGNORECASE)
+
+_OUTSIDE = Node("", "")
+
+_INITIALIZER = Refusal("initializer", "It initializes a variable, which happens only once.")
+_HOISTED = Refusal(
+    "hoisted", "It prepares a check or a random draw, which would otherwise split a cluster."
+)
+_LIST_AT_EDGE = Refusal(
+    "tensor_list", "Its tensor list is also used outside the cluster, and cannot cross its edge."
+)
+_HANDLE_AT_EDGE = Refusal("resource", "It hands on a resource, which a cluster cannot return.")
+_TOO_SMALL = Refusal(
+    "too_small", "Its cluster would hold only a few cheap ops; policy=all compiles those too."
+)
+_NO_WORK = Refusal("too_small", "Its cluster would compute nothing.")
+_TANGLED = Refusal("control_flow", "A loop of the graph depends on its own result.")
+
+
+class Clustering:
+    def __init__(
+        self, graph: Graph, table: FactTable, refusals: dict[Node, Refusal], policy: str
+    ) -> None:
+        self._graph = graph
+        self._table = table
+        self._refusals = refusals
+        self._policy = policy
+        self._live = deadness.liveness(graph)
+        self._audiences = roots.audiences(graph, self._is_harmless)
+
+    def context(self, node: Node) -> Hashable:
+        """Equal for nodes that run whenever the other does."""
+        return self._audiences.get(node), self._live.get(node)
+
+    def refuse(self, nodes: Iterable[Node], refusal: Refusal) -> None:
+        for node in nodes:
+            self._refusals.setdefault(node, refusal)
+
+    def hold_back(self) -> None:
+        """Refuses what could compile, but belongs on the host of this graph."""
+        graph = self._graph
+        self._live = deadness.liveness(graph)
+        self.refuse(roots.initializers(graph), _INITIALIZER)
+        self.refuse(self._preparations(), _HOISTED)
+        used = [t for node in graph.nodes for t in node.inputs] + graph.results
+        used += [tensor for node in graph.kept for tensor in node.outputs]
+        self.refuse((t.node for t in used if t.dtype == dtypes.RESOURCE), _HANDLE_AT_EDGE)
+        self.refuse(graph.args, _NO_WORK)
+
+    def clusters(self) -> tuple[list[list[Node]], dict[Node, Refusal]]:
+        """Returns the clusters under the present refusals, and the nodes too few to make one."""
+        bundles = _list_bundles(self._graph)
+        while True:
+            for bundle in bundles:
+                if any(node in self._refusals or node is _OUTSIDE for node in bundle):
+                    self.refuse(bundle, _LIST_AT_EDGE)
+            bundles = [bundle for bundle in bundles if bundle[0] not in self._refusals]
+            colours = self._colours()
+            groups = partition(self._graph, colours, self._live, bundles)
+            if not groups:
+                return [], dict.fromkeys(colours, _TANGLED)
+            group_of = {node: index for index, group in enumerate(groups) for node in group}
+            torn = [bundle for bundle in bundles if len({group_of[n] for n in bundle}) > 1]
+            if not torn:
+                break
+            self.refuse((node for bundle in torn for node in bundle), _LIST_AT_EDGE)
+        verdicts = [self._not_worth_it(group) for group in groups]
+        pairs = list(zip(groups, verdicts, strict=True))
+        dissolved = {node: verdict for group, verdict in pairs if verdict for node in group}
+        return [group for group, verdict in pairs if not verdict], dissolved
+
+    def device(self, node: Node) -> str:
+        """Its own device or, since an op runs where its variable is, that of its variable."""
+        handles = (t.node.device for t in node.inputs if t.dtype == dtypes.RESOURCE)
+        return node.device or next(handles, "")
+
+    def _colours(self) -> dict[Node, int]:
+        graph = self._graph
+        # A cluster that waited for a queue while feeding it would wait for ever.
+        blockers = {op for op in {node.op for node in graph.nodes} if _BLOCKING.search(op)}
+        waits = roots.ancestry(graph, lambda node: node.op in blockers) if blockers else {}
+        palette: dict[Hashable, int] = {}
+        return {
+            node: palette.setdefault(
+                (_canonical(self.device(node)), self.context(node), waits.get(node)), len(palette)
+            )
+            for node in graph.nodes
+            if node not in self._refusals
+        }
+
+    def _is_harmless(self, node: Node) -> bool:
+        if node.op == "Const" or node.op in kinds.IDENTITIES or node.op == "NoOp":
+            return True
+        if node.stateful or node.regions or node in self._refusals:
+            return False
+        # With shapes still open, inputs could turn out not to fit each other.
+        return len(node.inputs) < 2 or all(each.is_certain for each in self._table.inputs(node))
+
+    def _preparations(self) -> set[Node]:
+        """The index and mask arithmetic that leads from the host to a check or a random draw."""
+        light: set[Node] = set()
+        for node in self._graph.nodes:
+            exact = not any(dtype in dtypes.FLOATS for dtype in node.dtypes)
+            cheap = (exact or node.op in _PREPARING) and not costs.is_heavy(node)
+            if node.op == "AssignVariableOp":
+                cheap = node.attr("dtype") not in dtypes.FLOATS
+            elif xla_ops.writes_variable(node):
+                cheap = False
+            if (
+                cheap
+                and node not in self._refusals
+                and all(each in light or each in self._refusals for each in node.predecessors())
+            ):
+                light.add(node)
+        wanted: set[Node] = set()
+        for node in reversed(self._graph.nodes):
+            splits = node in self._refusals and (node.op in kinds.CHECKS or xla_ops.is_random(node))
+            if splits or node in wanted:
+                wanted.update(light.intersection(node.predecessors()))
+        return {node for node in wanted if node.op != "Const"}
+
+    def _not_worth_it(self, group: list[Node]) -> Refusal | None:
+        working = [node for node in group if node.op not in kinds.PLUMBING]
+        if all(node.op == "AssignVariableOp" for node in working):
+            return _NO_WORK
+        # Only XLA gives the numbers that its semantics promise for a random op.
+        needed = any(costs.is_heavy(n) or n.jit or xla_ops.is_random(n) for n in working)
+        if self._policy == "fast" and not needed and len(working) < _SMALLEST_CHEAP_CLUSTER:
+            return _TOO_SMALL
+        return None
+
+
+def _canonical(device: str) -> str:
+    if not device:
+        return device
+    return _SHORT_DEVICE.sub(lambda m: f"/device:{m[1].upper()}:", _LOCAL_TASK.sub("", device))
+
+
+def _list_bundles(graph: Graph) -> list[list[Node]]:
+    """The sets of nodes that tensor lists tie together. A list that leaves ties in the host."""
+    ties: dict[Node, list[Node]] = {}
+
+    def tie(tensor: Tensor, reader: Node) -> None:
+        if tensor.dtype == dtypes.VARIANT:
+            ties.setdefault(tensor.node, []).append(reader)
+            ties.setdefault(reader, []).append(tensor.node)
+
+    for node in graph.nodes:
+        for tensor in node.inputs:
+            tie(tensor, node)
+    for tensor in (*graph.results, *(t for node in graph.kept for t in node.outputs)):
+        tie(tensor, _OUTSIDE)
+    bundles = []
+    while ties:
+        start = next(reversed(ties))
+        bundle, pending = [start], ties.pop(start)
+        while pending:
+            node = pending.pop()
+            if node in ties:
+                bundle.append(node)
+                pending += ties.pop(node)
+        bundles.append(bundle)
+    return bundles

@@ -1,0 +1,168 @@
+"""Inlines calls, and gives each branch and loop its own copy of its functions."""
+
+from graphkiln import dtypes
+from graphkiln.analysis import deadness
+from graphkiln.errors import InvalidInput, quoted
+from graphkiln.ir import attrs, kinds
+from graphkiln.ir.exporter import DIRECT_CALL
+from graphkiln.ir.graph import Call, Graph, Node, Origin, Tensor
+from graphkiln.ir.importer import Importer, check_dtypes
+from graphkiln.passes.builder import Builder
+
+_FUNCTION_ATTRS = {
+    **dict.fromkeys(kinds.CALLS, ("f",)),
+    **dict.fromkeys(kinds.IFS, ("then_branch", "else_branch")),
+    **dict.fromkeys(kinds.CASES, ("branches",)),
+    **dict.fromkeys(kinds.WHILES, ("cond", "body")),
+}
+_INHERITED_ATTRS = ("_XlaCompile", "_xla_outside_compilation")
+
+
+def expand(graph: Graph, importer: Importer) -> None:
+    if _flag(graph, "_XlaMustCompile"):
+        _mark_jit(graph)
+    strict = deadness.has_dataflow_control(graph)
+    fed = {tensor.node for tensor in graph.feeds}
+    kept = set(graph.kept)
+    tensors: dict[Tensor, Tensor] = {}
+    nodes = []
+    for node in list(graph.nodes):
+        if node.op in _FUNCTION_ATTRS or node.op in importer.library:
+            _attach_bodies(node, importer)
+            is_call = node.op in kinds.CALLS or DIRECT_CALL in node.regions
+            if is_call and node not in fed and _can_inline(node, graph):
+                inliner = _Inliner(graph, node, importer, strict)
+                nodes += inliner.inline(tensors, keep_outputs=node in kept)
+        nodes.append(node)
+    graph.nodes = nodes
+    graph.rewire(tensors, {})
+    graph.prune()
+
+
+def _attach_bodies(node: Node, importer: Importer) -> None:
+    references: dict[str, list[tuple[str, attrs.Attrs]]] = {}
+    if node.op in importer.library:
+        references[DIRECT_CALL] = [(node.op, node.attrs)]
+    for key in _FUNCTION_ATTRS.get(node.op, ()):
+        value = node.attr(key)
+        listed = value if isinstance(value, tuple) else (value,)
+        references[key] = [(each.name, attrs.from_proto(each.attr)) for each in listed]
+    regions: dict[str, list[Graph]] = {}
+    for key, functions in references.items():
+        if not functions:
+            raise InvalidInput(f"Node {node} has no function in {quoted(key)}.")
+        regions[key] = [_read_body(node, key, *function, importer) for function in functions]
+    node.regions = regions
+
+
+def _read_body(node: Node, key: str, name: str, bindings: attrs.Attrs, importer: Importer) -> Graph:
+    origin = Origin((*node.origin.calls, Call(node.name, name)), node.origin.stack)
+    body = importer.read_function(name, bindings, origin)
+    passed = node.inputs[1:] if node.op in kinds.IFS or node.op in kinds.CASES else node.inputs
+    try:
+        check_dtypes(passed, tuple(arg.dtypes[0] for arg in body.args), "argument")
+        if key != "cond":
+            check_dtypes(body.results, node.dtypes, "result")
+        elif len(body.results) != 1:
+            raise InvalidInput(f"it needs 1 result and has {len(body.results)}")
+    except InvalidInput as error:
+        raise InvalidInput(f"Node {node} does not fit {quoted(name)}: {error}.") from None
+    inherited = {each: node.attrs[each] for each in _INHERITED_ATTRS if each in node.attrs}
+    if _flag(body, "_XlaCompile") is False:
+        inherited["_XlaCompile"] = attrs.encode("bool", False)
+    for inner in body.nodes if inherited else ():
+        inner.attrs = {**inherited, **inner.attrs}
+    if node.jit or node.attr("_XlaMustCompile"):
+        _mark_jit(body)
+    expand(body, importer)
+    return body
+
+
+def _flag(graph: Graph, name: str) -> bool | None:
+    if graph.definition is None or name not in graph.definition.attr:
+        return None
+    return bool(graph.definition.attr[name].b)
+
+
+def _mark_jit(graph: Graph) -> None:
+    for node in graph.nodes:
+        node.jit = True
+
+
+def _can_inline(call: Node, graph: Graph) -> bool:
+    (body,) = call.bodies
+    if _flag(body, "_noinline") or call.attr("_noinline"):
+        return False
+    # Two copies of a loop would share a frame. A GraphDef numbers outputs, and only an op's
+    # definition can turn a function's names for them into numbers.
+    return not deadness.has_dataflow_control(body) and (
+        graph.is_function or all(node.registered for node in body.nodes)
+    )
+
+
+class _Inliner:
+    """Replaces one call by its body, keeping the order that the call gave its effects.
+
+    The body's effects start after all of the call's inputs, and the call's readers after all of
+    the body's effects. Where tensors can be dead, the whole body waits for all of the inputs.
+    """
+
+    def __init__(self, graph: Graph, call: Node, importer: Importer, strict: bool) -> None:
+        self._graph = graph
+        self._call = call
+        (self._body,) = call.bodies
+        self._strict = strict
+        self._importer = importer
+
+    def inline(self, tensors: dict[Tensor, Tensor], keep_outputs: bool) -> list[Node]:
+        """Returns the nodes that go before the call's, which becomes the sign of its end."""
+        call, body = self._call, self._body
+        inputs = [tensors.get(tensor, tensor) for tensor in call.inputs]
+        before = self._builder("start")
+        start = before.node("NoOp")
+        start.wait_for([*call.controls, *(self._arrival(each, before) for each in inputs)])
+        before.nodes.append(before.nodes.pop(0))
+        inside = [node for node in body.nodes if node.op != kinds.ARG]
+        for node in inside:
+            self._adopt(node, start)
+        arguments = {Tensor(arg): tensor for arg, tensor in zip(body.args, inputs, strict=True)}
+        body.rewire(arguments, dict.fromkeys(body.args, start))
+
+        after = self._builder("end")
+        end = after.node("NoOp")
+        end.wait_for([start, *body.effects.values(), *(n for n in inside if n.stateful)])
+        results = body.results
+        if len(end.controls) > 1 or call.controls or self._strict:
+            after.after([end])
+            results = [Tensor(after.node("Identity", result)) for result in results]
+        tensors.update(zip(call.outputs, results, strict=True))
+        self._become_end(end, results if keep_outputs else [])
+        return [*before.nodes, *inside, *after.nodes]
+
+    def _builder(self, scope: str) -> Builder:
+        return Builder(self._importer, None, self._graph, self._call, scope)
+
+    def _arrival(self, tensor: Tensor, builder: Builder) -> Node:
+        if tensor.node.op in kinds.SWITCHES or tensor in self._graph.feeds:
+            return builder.node("Identity", tensor)
+        return tensor.node
+
+    def _adopt(self, node: Node, start: Node) -> None:
+        node.name = self._graph.fresh_name(f"{self._call.name}/{node.name}")
+        node.device = node.device or self._call.device
+        if "_class" in node.attrs:
+            node.attrs = {key: value for key, value in node.attrs.items() if key != "_class"}
+        is_first = all(each.op in (kinds.ARG, "Const") for each in node.predecessors())
+        waits = self._strict or (bool(self._call.controls) and node.op != "Const")
+        if node.stateful or (is_first and waits):
+            node.wait_for([start])
+
+    def _become_end(self, end: Node, results: list[Tensor]) -> None:
+        call = self._call
+        if results:
+            types = attrs.encode("list(type)", [dtypes.base(each.dtype) for each in results])
+            marker = self._importer.node(call.name, "IdentityN", {"T": types}, results)
+        else:
+            marker = self._importer.node(call.name, "NoOp", {})
+        call.become(marker)
+        call.controls = [end]

@@ -1,0 +1,41 @@
+"""Replaces sizes that are fully known, such as the Shape of a static tensor, by constants."""
+
+from graphkiln import dtypes
+from graphkiln.analysis.effects import Frontiers
+from graphkiln.analysis.inference import Inference
+from graphkiln.ir import kinds
+from graphkiln.ir.graph import Graph, Node, Tensor
+from graphkiln.ir.importer import Importer
+from graphkiln.passes.builder import Builder
+
+_NEVER_FOLDED = kinds.DATAFLOW_CONTROL | {"Const"}
+_SIZE_DTYPES = (dtypes.INT32, dtypes.INT64)
+
+
+def fold(top: Graph, importer: Importer, inference: Inference) -> None:
+    for graph in top.walk():
+        _fold(graph, importer, inference)
+
+
+def _fold(graph: Graph, importer: Importer, inference: Inference) -> None:
+    read = {tensor for node in graph.nodes for tensor in node.inputs}
+    frontiers = Frontiers(graph)
+    constants: dict[Tensor, Tensor] = {}
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        nodes.append(node)
+        if node.op in _NEVER_FOLDED:
+            continue
+        for port, facts in enumerate(inference.table[node]):
+            tensor = Tensor(node, port)
+            if facts.value and facts.proven and facts.dtype in _SIZE_DTYPES and tensor in read:
+                builder = Builder(importer, inference, graph, node, "folded")
+                builder.after(frontiers.at(tensor))
+                constants[tensor] = builder.value(facts.value)
+                nodes += builder.nodes
+    graph.nodes = nodes
+    for node in nodes:
+        # A loop has to hand on the very tensor that it leaves alone.
+        if node.op not in kinds.IDENTITIES:
+            node.inputs = [constants.get(tensor, tensor) for tensor in node.inputs]
+    graph.prune()

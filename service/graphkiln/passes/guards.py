@@ -1,0 +1,60 @@
+"""Puts a host check before each op whose XLA kernel would not raise where TensorFlow's does."""
+
+from collections.abc import Callable
+
+from graphkiln import dtypes
+from graphkiln.analysis.compilability import Compilability
+from graphkiln.analysis.effects import Frontiers
+from graphkiln.analysis.inference import Inference
+from graphkiln.analysis.op_table import Action
+from graphkiln.ir.graph import Graph, Node, Tensor
+from graphkiln.ir.importer import Importer
+from graphkiln.passes.builder import Builder
+
+Guard = Callable[[Builder, Node], tuple[Tensor, str] | None]
+"""Builds a scalar that is true if the op may run, and a message; None if that is proven."""
+
+
+def _divisor(build: Builder, node: Node) -> tuple[Tensor, str] | None:
+    divisor = node.inputs[1]
+    if build.facts(divisor).within(1, 2**64):
+        return None
+    nonzero = build.op("NotEqual", divisor, build.const(0, dtypes.base(divisor.dtype)))
+    flat = build.op("Reshape", nonzero, build.const([-1], dtypes.INT32))
+    return build.op("All", flat, build.const(0, dtypes.INT32)), "Integer division by zero"
+
+
+_GUARDS: dict[str, Guard] = {"divisor": _divisor}
+
+
+def add_guards(
+    top: Graph, importer: Importer, inference: Inference, checker: Compilability
+) -> dict[Node, list[Node]]:
+    """Returns the Asserts that each guarded op now waits for.
+
+    They go again if the op ends up on the host, where its own kernel checks.
+    """
+    guarded: dict[Node, list[Node]] = {}
+    for graph in top.walk():
+        frontiers = Frontiers(graph)
+        nodes: list[Node] = []
+        for node in graph.nodes:
+            needed = [] if node in checker.refusals else checker.treatments.of(node, Action.GUARD)
+            for treatment in needed:
+                build = Builder(importer, inference, graph, node, "guard")
+                build.after(frontiers.before(node))
+                check = _GUARDS[treatment.remedy](build, node)
+                if check and not _always_holds(build, check[0]):
+                    message = build.const(f"{check[1]} in node {node.name}", dtypes.STRING)
+                    guarded.setdefault(node, []).append(build.node("Assert", check[0], [message]))
+                    nodes += build.nodes
+            node.wait_for(guarded.get(node, ()))
+            nodes.append(node)
+        graph.nodes = nodes
+        graph.prune()
+    return guarded
+
+
+def _always_holds(build: Builder, condition: Tensor) -> bool:
+    facts = build.facts(condition)
+    return bool(facts.proven and facts.value and facts.value.array.all())

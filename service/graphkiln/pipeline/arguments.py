@@ -1,0 +1,66 @@
+"""What a function request says about the function's arguments."""
+
+from graphkiln import dtypes
+from graphkiln.analysis.facts import Facts
+from graphkiln.analysis.inference import Inference
+from graphkiln.errors import InvalidInput, quoted
+from graphkiln.ir import attrs
+from graphkiln.ir.graph import Graph
+from graphkiln.ir.protos import Message
+from graphkiln.options import Options
+from graphkiln.specs import Spec
+
+
+def argument_facts(graph: Graph, options: Options, inference: Inference) -> list[Facts]:
+    """Without specs in the request, the shapes are those that the function was traced with."""
+    definition = graph.definition
+    if definition is None:
+        return []
+    given = options.arg_specs() or [_traced(definition, i) for i in range(len(graph.args))]
+    if len(given) != len(graph.args):
+        raise InvalidInput(
+            f"The function {quoted(definition.signature.name)} has {len(graph.args)} arguments, "
+            f"counting those that it captured, but the request has {len(given)} specs."
+        )
+    for position, (arg, spec) in enumerate(zip(graph.args, given, strict=True)):
+        if arg.dtypes[0] != (dtypes.RESOURCE if spec.is_variable else spec.dtype):
+            raise InvalidInput(
+                f"Argument {position}, {quoted(arg.name)}, is {dtypes.name(arg.dtypes[0])}, "
+                f"but its spec is {spec}."
+            )
+    first = _first_aliases(graph, given, options)
+    return [
+        inference.fed(arg.name, given[position], graph.args[first[position]])
+        for position, arg in enumerate(graph.args)
+    ]
+
+
+def _traced(definition: Message, position: int) -> Spec:
+    arg = definition.signature.input_arg[position]
+    if arg.type == dtypes.RESOURCE and len(arg.handle_data) == 1:
+        held = arg.handle_data[0]
+        return Spec(held.dtype, attrs.shape_from_proto(held.shape), is_variable=True)
+    shapes = []
+    if position in definition.arg_attr and "_output_shapes" in definition.arg_attr[position].attr:
+        shapes = definition.arg_attr[position].attr["_output_shapes"].list.shape
+    elif "_input_shapes" in definition.attr:
+        shapes = definition.attr["_input_shapes"].list.shape[position : position + 1]
+    return Spec(arg.type, attrs.shape_from_proto(shapes[0]) if shapes else None)
+
+
+def _first_aliases(graph: Graph, given: list[Spec], options: Options) -> list[int]:
+    """For each argument, the first one that holds the same variable."""
+    assert graph.definition is not None
+    declared: dict[int, list[int]] = {}
+    for position, identity in sorted(graph.definition.resource_arg_unique_id.items()):
+        declared.setdefault(identity, []).append(position)
+    first = list(range(len(given)))
+    for group in (*options.alias_groups(), *declared.values()):
+        for position in group:
+            if position >= len(given) or graph.args[position].dtypes[0] != dtypes.RESOURCE:
+                raise InvalidInput(f"The alias {position} is not the position of a resource.")
+            if given[position] != given[group[0]]:
+                raise InvalidInput(f"The aliases {group[0]} and {position} have different specs.")
+        joined = {first[position] for position in group}
+        first = [min(joined) if each in joined else each for each in first]
+    return first

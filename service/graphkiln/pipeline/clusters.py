@@ -1,0 +1,170 @@
+"""Clusters a graph, lowers each cluster, and clusters again without what XLA refuses."""
+
+import re
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+from graphkiln.analysis.compilability import Compilability, Refusal
+from graphkiln.analysis.inference import Inference
+from graphkiln.ir import kinds, protos
+from graphkiln.ir.exporter import Exporter
+from graphkiln.ir.graph import Graph, Node
+from graphkiln.ir.importer import Importer
+from graphkiln.options import Options
+from graphkiln.passes import encapsulate, order_effects, repairs
+from graphkiln.passes.clustering import Clustering
+from graphkiln.passes.encapsulate import Subgraph
+from graphkiln.passes.launch import launch
+from graphkiln.pipeline import lowering
+from graphkiln.pipeline.lowering import Lowered, LoweringCache
+from graphkiln.tf_bridge.lowering import LoweringError
+
+_BLAMED = re.compile(r"\{\{node kiln(\d+)\}\}")
+_TENSORFLOW_MARKUP = re.compile(r"\{\{[^}]*\}\}|\[\[.*|Stack trace.*", re.DOTALL)
+_PATIENT_ROUNDS = 16
+_LONGEST_CAUSE = 300
+
+
+@dataclass
+class Cluster:
+    subgraph: Subgraph
+    function: bytes
+    """Its canonical FunctionDefLibrary."""
+    lowered: Lowered | None = None
+
+
+@dataclass
+class PlacedCluster:
+    cluster: Cluster
+    graph: Graph
+    call: Node
+
+
+class ClusterBuilder:
+    """Replaces what compiles by calls, in a graph and in the bodies that stay on its host."""
+
+    def __init__(
+        self,
+        importer: Importer,
+        inference: Inference,
+        checker: Compilability,
+        guards: dict[Node, list[Node]],
+        options: Options,
+        cache: LoweringCache | None,
+        progress: Callable[[str], None],
+    ) -> None:
+        self.placed: list[PlacedCluster] = []
+        self.lowering_seconds = 0.0
+        self._importer = importer
+        self._inference = inference
+        self._table = inference.table
+        self._checker = checker
+        self._refusals = checker.refusals
+        self._guards = guards
+        self._options = options
+        self._cache = cache
+        self._progress = progress
+        self._lowered: dict[Hashable, Lowered] = {}
+
+    def build(self, graph: Graph) -> None:
+        clustering = Clustering(graph, self._table, self._refusals, self._options.policy)
+        order_effects.checks_before_updates(graph, self._importer, self._table, clustering.context)
+        order_effects.reads_before_updates(graph, self._table, clustering.context)
+        clustering.hold_back()
+        clusters = self._settle(graph, clustering)
+        calls = {}
+        for cluster in clusters:
+            name = graph.fresh_name(f"cluster_{len(self.placed)}")
+            call = calls[cluster.subgraph] = launch(name, cluster.subgraph, self._importer)
+            call.device = next(filter(None, map(clustering.device, cluster.subgraph.members)), "")
+            self.placed.append(PlacedCluster(cluster, graph, call))
+        encapsulate.replace_by_calls(graph, calls, self._importer)
+        launches = set(calls.values())
+        for node in graph.nodes:
+            for body in () if node in launches else node.bodies:
+                self.build(body)
+
+    def _settle(self, graph: Graph, clustering: Clustering) -> list[Cluster]:
+        rounds = 0
+        while True:
+            rounds += 1
+            groups, dissolved = clustering.clusters()
+            if self._drop_idle_guards(graph, dissolved):
+                continue
+            subgraphs = encapsulate.extract(graph, groups, self._table)
+            clusters = [self._cluster(subgraph) for subgraph in subgraphs]
+            lowered = [self._lower(each, clustering, rounds > _PATIENT_ROUNDS) for each in clusters]
+            if all(lowered):
+                self._refusals.update(dissolved)
+                return clusters
+
+    def _drop_idle_guards(self, graph: Graph, dissolved: dict[Node, Refusal]) -> bool:
+        """An op that stays on the host makes its own checks."""
+        idle = [
+            node
+            for node in (graph.nodes if self._guards else ())
+            if node in self._guards and (node in self._refusals or node in dissolved)
+        ]
+        asserts = set()
+        for node in idle:
+            if node in dissolved:
+                self._refusals[node] = dissolved[node]
+            asserts.update(self._guards.pop(node))
+            node.controls = [each for each in node.controls if each not in asserts]
+        if asserts:
+            graph.nodes = [node for node in graph.nodes if node not in asserts]
+            graph.prune()
+        return bool(asserts)
+
+    def _cluster(self, subgraph: Subgraph) -> Cluster:
+        added = repairs.repair(
+            subgraph.body, self._importer, self._inference, self._checker.treatments
+        )
+        originals = subgraph.originals
+        originals.update({new: originals[old] for new, old in added.items() if old in originals})
+        library = Exporter(canonical=True).library(subgraph.body, len(subgraph.required_by))
+        return Cluster(subgraph, protos.serialize(library))
+
+    def _lower(self, cluster: Cluster, clustering: Clustering, impatient: bool) -> bool:
+        """Returns False, having refused the ops to blame, if XLA cannot lower the cluster."""
+        subgraph = cluster.subgraph
+        inputs = [self._table.of(tensor) for tensor in subgraph.inputs]
+        values = tuple(each.value for each in inputs[: len(subgraph.required_by)] if each.value)
+        ready = len(values) == len(subgraph.required_by) and all(each.is_static for each in inputs)
+        if not self._options.targets or not ready:
+            return True
+        arguments = tuple(each.spec for each in inputs)
+        key = (cluster.function, arguments, values)
+        started = time.perf_counter()
+        try:
+            if key not in self._lowered:
+                self._progress(f"lowering a cluster of {len(subgraph.members)} ops")
+                self._lowered[key] = lowering.lower(*key, self._cache)
+        except LoweringError as error:
+            cause = " ".join(_TENSORFLOW_MARKUP.sub("", str(error)).split())[:_LONGEST_CAUSE]
+            blamed = subgraph.members if impatient else self._blamed(subgraph, str(error))
+            clustering.refuse(blamed, Refusal("lowering_failed", f"XLA refused it: {cause}"))
+            return False
+        finally:
+            self.lowering_seconds += time.perf_counter() - started
+        cluster.lowered = self._lowered[key]
+        return True
+
+    def _blamed(self, subgraph: Subgraph, message: str) -> list[Node]:
+        """The op that the error names and its twins; failing that, the likeliest suspects."""
+        nodes = subgraph.body.nodes
+        # An error inside a branch or a loop names the outermost node last.
+        positions = [int(each) for each in _BLAMED.findall(message) if int(each) < len(nodes)]
+        named = subgraph.originals.get(nodes[positions[-1]]) if positions else None
+        if named is None or named.op in kinds.PLUMBING:
+            return [node for node in subgraph.members if node.regions] or subgraph.members
+        if named.regions:
+            return [named]
+        inputs = self._table.inputs(named)
+        return [
+            node
+            for node in subgraph.members
+            if (node.op, node.attrs) == (named.op, named.attrs)
+            and self._table.inputs(node) == inputs
+        ]

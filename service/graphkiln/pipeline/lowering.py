@@ -1,0 +1,167 @@
+"""Lowers a cluster's canonical function for given shapes and constants."""
+
+import hashlib
+import math
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from graphkiln import dtypes, specs
+from graphkiln.errors import InvalidInput, KilnError
+from graphkiln.ir import attrs, protos
+from graphkiln.ir.exporter import CONSTANT_ARG
+from graphkiln.ir.protos import Message
+from graphkiln.ir.values import Value
+from graphkiln.specs import Spec
+from graphkiln.tf_bridge import definitions, lowering
+from graphkiln_client.v1 import report_pb2
+
+_ALIAS = re.compile(r"parameter_number = (\d+) : i64\}, output_index = array<i64(?:: (\d+))?>")
+_MAIN = re.compile(r"func\.func (?:public )?@main\((.*?)\)(?: -> (.*))? \{$", re.MULTILINE)
+_TENSOR = re.compile(r"tensor<((?:[0-9?]+x)*)")
+
+
+class LoweringCache(Protocol):
+    """StableHLO by cluster key."""
+
+    def get(self, key: str) -> bytes | None: ...
+
+    def put(self, key: str, value: bytes) -> None: ...
+
+
+@dataclass(frozen=True)
+class Lowered:
+    binding: report_pb2.Binding
+    stablehlo: bytes
+
+
+def specialize(
+    function: bytes,
+    specs: Sequence[str],
+    constants: Sequence[report_pb2.ConstantValue],
+    cache: LoweringCache | None = None,
+) -> Lowered:
+    """Takes a static spec for each of the cluster's arguments, and a value for each constant."""
+    try:
+        library = protos.FunctionDefLibrary.FromString(function)
+    except DecodeError:
+        raise InvalidInput("The blob is not a cluster's function.") from None
+    if not library.function:
+        raise InvalidInput("The blob is not a cluster's function.")
+    parsed = [Spec.parse(text) for text in specs]
+    values = [_value(each) for each in constants]
+    _check_arguments(library.function[-1].signature, parsed, values)
+    return lower(function, parsed, values, cache)
+
+
+def lower(
+    function: bytes, arguments: Sequence[Spec], values: Sequence[Value], cache: LoweringCache | None
+) -> Lowered:
+    key = cluster_key(function, arguments, values)
+    library = protos.FunctionDefLibrary.FromString(function)
+    main = library.function[-1]
+    stablehlo = cache.get(key) if cache else None
+    if stablehlo is None:
+        _inline_constants(main, values)
+        main.signature.name = f"cluster_{key[:16]}"
+        text = lowering.to_stablehlo(protos.serialize(library), arguments[len(values) :])
+        stablehlo = text.encode()
+        binding = _binding(text, main, arguments, values)
+        if cache:
+            cache.put(key, stablehlo)
+    else:
+        binding = _binding(stablehlo.decode(), main, arguments, values)
+    binding.key = key
+    return Lowered(binding, stablehlo)
+
+
+def cluster_key(function: bytes, arguments: Sequence[Spec], values: Sequence[Value]) -> str:
+    parts = [
+        definitions.VERSION.encode(),
+        os.environ.get("TF_XLA_FLAGS", "").encode(),
+        function,
+        " ".join(map(str, arguments)).encode(),
+        *(value.content for value in values),
+    ]
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+
+
+def _value(constant: report_pb2.ConstantValue) -> Value:
+    spec = Spec.parse(constant.spec)
+    if spec.dtype not in dtypes.NUMERIC or spec.shape is None or not specs.is_static(spec.shape):
+        raise InvalidInput(f"A constant cannot be {spec}.")
+    size = math.prod(spec.shape) * np.dtype(dtypes.NAMES[spec.dtype]).itemsize
+    if size != len(constant.content):
+        raise InvalidInput(f"A constant {spec} has {size} bytes, not {len(constant.content)}.")
+    return Value(spec.dtype, spec.shape, constant.content)
+
+
+def _check_arguments(signature: Message, arguments: list[Spec], values: list[Value]) -> None:
+    declared = signature.input_arg
+    if len(arguments) != len(declared):
+        raise InvalidInput(f"The cluster has {len(declared)} arguments, not {len(arguments)}.")
+    for index, (arg, spec) in enumerate(zip(declared, arguments, strict=True)):
+        if arg.type != (dtypes.RESOURCE if spec.is_variable else spec.dtype):
+            raise InvalidInput(f"Argument {index} is {dtypes.name(arg.type)}, not {spec}.")
+        if not specs.is_static(spec.shape) or spec.dtype not in dtypes.NUMERIC:
+            raise InvalidInput(f"Argument {index} needs a numeric, static spec, not {spec}.")
+    constants = sum(arg.name.startswith(CONSTANT_ARG) for arg in declared)
+    if [Spec(value.dtype, value.shape) for value in values] != arguments[:constants]:
+        raise InvalidInput(
+            f"The cluster needs a value for each of its first {constants} arguments, "
+            "with that argument's spec."
+        )
+
+
+def _inline_constants(function: Message, values: Sequence[Value]) -> None:
+    renamed = {}
+    for arg, value in zip(function.signature.input_arg, values, strict=False):
+        renamed[arg.name] = f"{arg.name}:output:0"
+        attrs.to_proto(attrs.constant(value), function.node_def.add(name=arg.name, op="Const").attr)
+    del function.signature.input_arg[: len(values)]
+    for node in function.node_def if values else ():
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+
+
+def _binding(
+    stablehlo: str, function: Message, arguments: Sequence[Spec], values: Sequence[Value]
+) -> report_pb2.Binding:
+    """Reads the program's own signature, and checks it against the cluster's."""
+    main = _MAIN.search(stablehlo)
+    if main is None:
+        raise KilnError("TensorFlow returned StableHLO with no main function.")
+    parameters, outputs = _shapes(main[1]), _shapes(main[2] or "")
+    passed = list(enumerate(arguments))[len(values) :]
+    results = function.signature.output_arg
+    updates = sorted((int(output or 0), int(arg)) for arg, output in _ALIAS.findall(stablehlo))
+    if (
+        parameters != [spec.shape for _, spec in passed]
+        or [output for output, _ in updates] != list(range(len(results), len(outputs)))
+        or len(outputs) < len(results)
+        or not all(map(specs.is_static, outputs))
+    ):
+        raise lowering.LoweringError("XLA gave it other parameters or results than it declares.")
+
+    def slot(index: int, spec: Spec) -> report_pb2.Slot:
+        kind = "variable" if spec.is_variable else "argument"
+        return report_pb2.Slot(kind=kind, index=index, spec=str(Spec(spec.dtype, spec.shape)))
+
+    binding = report_pb2.Binding(parameters=[slot(*each) for each in passed])
+    for index, (result, shape) in enumerate(zip(results, outputs, strict=False)):
+        binding.outputs.add(kind="result", index=index, spec=str(Spec(result.type, shape)))
+    binding.outputs.extend(slot(*passed[parameter]) for _, parameter in updates)
+    for value in values:
+        binding.constants.add(spec=str(Spec(value.dtype, value.shape)), content=value.content)
+    return binding
+
+
+def _shapes(types: str) -> list[specs.Shape]:
+    return [
+        tuple(-1 if size == "?" else int(size) for size in sizes.split("x")[:-1])
+        for sizes in _TENSOR.findall(types)
+    ]

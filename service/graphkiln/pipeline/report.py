@@ -1,0 +1,94 @@
+"""Describes the clusters, and explains each op that is not in one."""
+
+from collections.abc import Iterator, Mapping
+
+from graphkiln import dtypes
+from graphkiln.analysis.compilability import Refusal
+from graphkiln.analysis.facts import FactTable, feeds_of
+from graphkiln.ir import kinds
+from graphkiln.ir.graph import Graph, Node
+from graphkiln.pipeline.clusters import PlacedCluster
+from graphkiln_client.v1 import report_pb2
+
+
+def describe(
+    graph: Graph,
+    placed: list[PlacedCluster],
+    refusals: Mapping[Node, Refusal],
+    guards: Mapping[Node, list[Node]],
+    table: FactTable,
+    function_names: Mapping[Graph, str],
+) -> report_pb2.Report:
+    report = report_pb2.Report()
+    for each in placed:
+        if each.cluster.subgraph.body not in function_names:
+            continue
+        report.clusters.append(_cluster(each, table, function_names))
+        report.compiled_op_count += sum(
+            node.op not in kinds.PLUMBING for node in _submitted(each.cluster.subgraph.members)
+        )
+    guarded = {check: node for node, checks in guards.items() for check in checks}
+    for node in _on_host(graph, {each.call for each in placed}):
+        if node in guarded:
+            reason = f"It checks the inputs of {guarded[node]}, which XLA's kernel would not do."
+            report.host_ops.append(_host_op(node, Refusal("guard", reason)))
+        elif node.op not in kinds.PLUMBING and not node.origin.added:
+            report.host_ops.append(_host_op(node, refusals[node]))
+    return report
+
+
+def _submitted(nodes: list[Node]) -> Iterator[Node]:
+    for node in nodes:
+        if not node.origin.added and node.op != kinds.ARG:
+            yield node
+        for body in node.bodies:
+            yield from _submitted(body.nodes)
+
+
+def _on_host(graph: Graph, calls: set[Node]) -> Iterator[Node]:
+    for node in graph.nodes:
+        if node not in calls:
+            yield node
+            for body in node.bodies:
+                yield from _on_host(body, calls)
+
+
+def _cluster(
+    placed: PlacedCluster, table: FactTable, function_names: Mapping[Graph, str]
+) -> report_pb2.Cluster:
+    subgraph, lowered = placed.cluster.subgraph, placed.cluster.lowered
+    cluster = report_pb2.Cluster(
+        name=placed.call.name,
+        function=function_names[subgraph.body],
+        caller=function_names.get(placed.graph, ""),
+        device=placed.call.device,
+        nodes=[node.name for node in _submitted(subgraph.members)],
+        binding=lowered.binding if lowered else None,
+    )
+    lacking = []
+    for position, (source, passed) in enumerate(
+        zip(subgraph.inputs, placed.call.inputs, strict=True)
+    ):
+        facts = table.of(source)
+        argument = cluster.arguments.add(name=passed.name, kind="argument", spec=str(facts.spec))
+        if position < len(subgraph.required_by):
+            argument.kind, argument.required_by = "constant", subgraph.required_by[position]
+        elif facts.dtype == dtypes.RESOURCE:
+            argument.kind = "resource"
+        if not facts.is_static or (argument.kind == "constant" and not facts.value):
+            lacking.append(facts)
+    cluster.missing_feeds.extend(feeds_of(lacking))
+    for tensor in subgraph.outputs:
+        cluster.results.add(name=tensor.name, spec=str(table.of(tensor).spec))
+    return cluster
+
+
+def _host_op(node: Node, refusal: Refusal) -> report_pb2.HostOp:
+    return report_pb2.HostOp(
+        node=node.name,
+        op=node.op,
+        code=refusal.code,
+        reason=refusal.reason,
+        stack=[report_pb2.Frame(**frame._asdict()) for frame in node.origin.stack],
+        calls=[report_pb2.Call(**call._asdict()) for call in node.origin.calls],
+    )

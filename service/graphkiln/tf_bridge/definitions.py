@@ -1,0 +1,39 @@
+"""TensorFlow's op definitions and the type constraints of its XLA kernels."""
+
+import functools
+
+import tensorflow as tf
+from tensorflow.python.client import pywrap_tf_session
+from tensorflow.python.framework import kernels
+from tensorflow.python.util import pywrap_xla_ops
+
+from graphkiln.ir import protos
+from graphkiln.ir.ops import OpRegistry
+
+VERSION: str = tf.__version__
+
+KernelConstraints = dict[str, frozenset[int]]
+"""The dtypes that one kernel takes, by type attribute."""
+
+
+@functools.cache
+def op_registry() -> OpRegistry:
+    buffer = pywrap_tf_session.TF_GetAllOpList()
+    try:
+        return OpRegistry(pywrap_tf_session.TF_GetBuffer(buffer))
+    finally:
+        pywrap_tf_session.TF_DeleteBuffer(buffer)
+
+
+@functools.cache
+def xla_kernels(device_type: str) -> dict[str, list[KernelConstraints]]:
+    """The kernels of `XLA_CPU_JIT` or `XLA_GPU_JIT`, by op."""
+    pywrap_xla_ops.get_cpu_kernel_names()  # registers the XLA kernels of every device
+    listed = protos.KernelList.FromString(kernels.get_all_registered_kernels().SerializeToString())
+    found: dict[str, list[KernelConstraints]] = {}
+    for kernel in listed.kernel:
+        if kernel.device_type == device_type and not kernel.label:
+            found.setdefault(kernel.op, []).append(
+                {each.name: frozenset(each.allowed_values.list.type) for each in kernel.constraint}
+            )
+    return found

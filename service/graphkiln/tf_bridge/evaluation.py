@@ -1,0 +1,54 @@
+"""Computes small constants with TensorFlow's own kernels."""
+
+import functools
+
+import tensorflow as tf
+from tensorflow.python.eager import context, execute
+
+from graphkiln.ir import attrs
+from graphkiln.ir.values import Value
+from graphkiln.tf_bridge.definitions import op_registry
+
+MOVEMENT = frozenset(
+    {
+        *("Cast", "Concat", "ConcatV2", "ExpandDims", "Gather", "GatherV2", "Identity", "Pack"),
+        *("Reshape", "ReverseV2", "Slice", "Snapshot", "Split", "SplitV", "Squeeze"),
+        *("StopGradient", "StridedSlice", "Transpose", "Unpack"),
+    }
+)
+ELEMENTWISE = frozenset(
+    {
+        *("Abs", "Add", "AddN", "AddV2", "Ceil", "Div", "Equal", "Floor", "FloorDiv", "FloorMod"),
+        *("Greater", "GreaterEqual", "Less", "LessEqual", "LogicalAnd", "LogicalNot"),
+        *("LogicalOr", "Maximum", "Minimum", "Mod", "Mul", "Neg", "NotEqual", "RealDiv"),
+        *("Select", "SelectV2", "Sub"),
+    }
+)
+EVALUATED = (
+    MOVEMENT
+    | ELEMENTWISE
+    | {"All", "Any", "Max", "Min", "Prod", "Sum", "Cumprod", "Cumsum"}
+    | {"BroadcastArgs", "BroadcastGradientArgs", "ConcatOffset", "DynamicStitch", "Fill"}
+    | {"InvertPermutation", "ListDiff", "OnesLike", "Pad", "Range", "Tile", "ZerosLike"}
+)
+"""The only ops of a submitted graph that the service ever runs: pure arithmetic on sizes."""
+
+
+@functools.lru_cache(maxsize=4096)
+def evaluate(
+    op: str, given: tuple[tuple[str, bytes], ...], inputs: tuple[Value, ...], output_count: int
+) -> tuple[Value, ...] | None:
+    """Returns None if the kernel raises. The caller makes sure that the results are small."""
+    if op not in EVALUATED:
+        raise ValueError(f"{op} is not one of the ops that may be evaluated")
+    defined = {attr.name for attr in op_registry()[op].attr}
+    flat = [part for name, data in given if name in defined for part in (name, attrs.decode(data))]
+    try:
+        with context.eager_mode(), tf.device("/device:CPU:0"):
+            tensors = [tf.constant(value.array) for value in inputs]
+            outputs = execute.quick_execute(
+                op.encode(), output_count, tensors, tuple(flat), context.context()
+            )
+    except tf.errors.OpError:
+        return None
+    return tuple(Value.of(output.numpy(), output.dtype.as_datatype_enum) for output in outputs)

@@ -1,0 +1,67 @@
+"""Lowers a function to StableHLO with TensorFlow's XLA kernels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.framework import function_pb2
+from tensorflow.python.eager import context
+
+from graphkiln.errors import InvalidInput
+from graphkiln.specs import Spec
+
+_DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"
+
+
+class LoweringError(InvalidInput):
+    """XLA refused the function. The message is TensorFlow's."""
+
+
+def to_stablehlo(library: bytes, specs: Sequence[Spec]) -> str:
+    """Lowers the library's last function. Its arguments have static specs, variables last.
+
+    No argument is given as a tensor, because TensorFlow would bake in the value of any that a
+    kernel would like to be constant.
+    """
+    functions = function_pb2.FunctionDefLibrary.FromString(library).function
+    with context.eager_mode():
+        eager = context.context()
+        added = []
+        try:
+            for function in functions:
+                if not eager.has_function(function.signature.name):
+                    eager.add_function_def(function)
+                    added.append(function.signature.name)
+            text: bytes = eager.get_compiler_ir(
+                device_name=_DEVICE,
+                platform_name=None,
+                function_name=functions[-1].signature.name,
+                flat_args=[_tensor_spec(spec) for spec in specs if not spec.is_variable],
+                captured_inputs=[_variable(spec) for spec in specs if spec.is_variable],
+                stage="stablehlo",
+            )
+        except (ValueError, tf.errors.OpError) as error:
+            raise LoweringError(str(error)) from None
+        finally:
+            for name in added:
+                eager.remove_function(name)
+    return text.decode()
+
+
+def _tensor_spec(spec: Spec) -> Any:
+    return tf.TensorSpec(spec.shape, tf.as_dtype(spec.dtype))
+
+
+def _variable(spec: Spec) -> Any:
+    """A handle to memory that is never touched, so that a large variable costs nothing."""
+    dtype = tf.as_dtype(spec.dtype)
+    with tf.device(_DEVICE):
+        handle = tf.raw_ops.VarHandleOp(
+            dtype=dtype, shape=spec.shape, shared_name=context.anonymous_name()
+        )
+        try:
+            value = tf.raw_ops.Empty(shape=tf.constant(spec.shape, tf.int32), dtype=dtype)
+        except tf.errors.NotFoundError:  # Empty lacks kernels for a few dtypes
+            value = tf.zeros(spec.shape, dtype)
+        tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+    return handle

@@ -1,0 +1,112 @@
+"""Sends a traced tf.function through a rewrite, and calls the result on stock TensorFlow."""
+
+import itertools
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import context, execute
+from tensorflow.python.ops import handle_data_util
+
+from graphkiln.options import Options
+
+_unique = itertools.count()
+
+
+def spec_of(tensor):
+    if tensor.dtype != tf.resource:
+        shape = tensor.shape
+        return tensor.dtype.name + ("" if shape.rank is None else str(shape.as_list()))
+    held = handle_data_util.get_resource_handle_data(tensor).shape_and_type
+    if len(held) != 1:
+        return "resource"
+    return "resource:" + spec_of(tf.TensorSpec(tf.TensorShape(held[0].shape), held[0].dtype))
+
+
+def call_inputs(concrete, args):
+    explicit = [
+        each.handle if isinstance(each, tf.Variable) else each for each in tf.nest.flatten(args)
+    ]
+    return [*explicit, *concrete.captured_inputs]
+
+
+def function_request(concrete, args, **options):
+    """The bytes and the options that describe one call of a concrete function."""
+    graph_def = tf.compat.v1.GraphDef(library=concrete.graph.as_graph_def().library)
+    graph_def.library.function.append(concrete.function_def)
+    name = concrete.function_def.signature.name
+    graph_def.debug_info.CopyFrom(context.context().get_graph_debug_info(name))
+    positions = {}
+    for position, tensor in enumerate(call_inputs(concrete, args)):
+        if tensor.dtype == tf.resource:
+            positions.setdefault(id(tensor), []).append(str(position))
+    return graph_def.SerializeToString(), Options(
+        function=name,
+        args=tuple(map(spec_of, concrete.graph.inputs)),
+        aliases=tuple(",".join(group) for group in positions.values() if len(group) > 1),
+        **options,
+    )
+
+
+def load_function(graph, name):
+    """Registers a rewritten function, and returns a callable on flat tensors."""
+    eager = context.context()
+    for function in tf.compat.v1.GraphDef.FromString(graph).library.function:
+        if function.signature.name == name:
+            function.signature.name = loaded = f"{name}_rewritten_{next(_unique)}"
+            count = len(function.signature.output_arg)
+        if not eager.has_function(function.signature.name):
+            eager.add_function_def(function)
+    return lambda inputs: execute.execute(loaded, count, inputs, None, eager) or []
+
+
+class Rewritten:
+    """Stands where `tf.function(python_function)` would. `send` does the rewrite."""
+
+    def __init__(self, python_function, send, **options):
+        self._traced = tf.function(python_function)
+        self._send = send
+        self._options = options
+        self._loaded = {}
+        self.results = []
+
+    def __call__(self, *args):
+        concrete = self._traced.get_concrete_function(*args)
+        data, options = function_request(concrete, args, **self._options)
+        if options not in self._loaded:
+            self.results.append(self._send(data, options))
+            self._loaded[options] = load_function(self.results[-1].graph, options.function)
+        return self._loaded[options](call_inputs(concrete, args))
+
+
+def assert_close(actual, expected, scale=1.0):
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if actual.dtype.kind in "fc":
+        tolerance = scale * (1e-2 if actual.dtype == np.float16 else 1e-4)
+        largest = np.abs(expected[np.isfinite(expected)]).max(initial=1e-2)
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * largest / 10)
+    else:
+        np.testing.assert_array_equal(actual, expected)
+
+
+def outcome(function, *args):
+    """The flat results of a call, or the class of the error that it raised."""
+    try:
+        return [each for each in tf.nest.flatten(function(*args)) if each is not None]
+    except tf.errors.OpError as error:
+        return type(error)
+
+
+def assert_same_steps(build, send, **options):
+    """Runs two builds of a program side by side. `build` gives (function, calls, variables)."""
+    plain, plain_calls, plain_variables = build()
+    function, calls, variables = build()
+    plain, rewritten = tf.function(plain), Rewritten(function, send, **options)
+    for plain_args, args in zip(plain_calls, calls, strict=True):
+        expected, actual = outcome(plain, *plain_args), outcome(rewritten, *args)
+        if isinstance(expected, type) or isinstance(actual, type):
+            assert actual is expected
+            actual = expected = []
+        for pair in zip([*actual, *variables], [*expected, *plain_variables], strict=True):
+            assert_close(*(each.numpy() for each in pair))
+    return rewritten.results
