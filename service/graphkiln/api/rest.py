@@ -16,9 +16,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from graphkiln.api import problems
-from graphkiln.api.messages import as_json
 from graphkiln.api.metrics import CallMetrics
 from graphkiln.api.queries import CompileQuery, GraphQuery
+from graphkiln.api.rendering import JsonRenderer
 from graphkiln.api.schemas import json_content
 from graphkiln.api.service import MAX_MESSAGE_BYTES, Service, check_size
 from graphkiln.errors import InvalidInput, quoted
@@ -58,6 +58,10 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
         responses={"default": _PROBLEM},
         generate_unique_id_function=lambda route: route.name,
     )
+    renderer = JsonRenderer()
+
+    async def answer(message: Message, status: HTTPStatus = HTTPStatus.OK) -> Response:
+        return Response(await renderer.render(message), status, media_type="application/json")
 
     @router.post(
         "/compilations",
@@ -71,21 +75,21 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
         digest = await service.upload(_body(request, service.max_input_bytes))
         if query.wait:
             work = service.compile(digest, options, background=False)
-            return await _json(await _while_connected(request, work))
+            return await answer(await _while_connected(request, work))
         compilation = await service.compile(digest, options, background=True)
-        response = await _json(compilation, HTTPStatus.ACCEPTED)
+        response = await answer(compilation, HTTPStatus.ACCEPTED)
         response.headers["Location"] = f"/v1/compilations/{compilation.id}"
         return response
 
     @router.get("/compilations/{id}", name="GetCompilation", responses={200: _COMPILATION})
     async def get_compilation(id: str) -> Response:
         """Returns a compilation as it is now."""
-        return await _json(await service.compilations.get(id))
+        return await answer(await service.compilations.get(id))
 
     @router.delete("/compilations/{id}", name="CancelCompilation", responses={200: _COMPILATION})
     async def cancel_compilation(id: str) -> Response:
         """Withdraws one `wait=false` request. The work stops unless another still wants it."""
-        return await _json(await service.compilations.cancel(id))
+        return await answer(await service.compilations.cancel(id))
 
     @router.get("/compilations/{id}/graph", name="GetGraph", responses={200: _FILE})
     async def get_graph(
@@ -114,7 +118,7 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
             message = await asyncio.to_thread(json_format.Parse, body, kiln_pb2.SpecializeRequest())
         except (json_format.ParseError, UnicodeError) as error:
             raise InvalidInput(f"The body is not a SpecializeRequest in JSON: {error}") from error
-        return await _json(await _while_connected(request, service.specialize(message)))
+        return await answer(await _while_connected(request, service.specialize(message)))
 
     return router
 
@@ -212,10 +216,6 @@ async def _while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
     finally:
         working.cancel()
         leaving.cancel()
-
-
-async def _json(message: Message, status: HTTPStatus = HTTPStatus.OK) -> Response:
-    return Response(await asyncio.to_thread(as_json, message), status, None, "application/json")
 
 
 async def _blob(service: Service, digest: str, media_type: str) -> Response:
