@@ -1,7 +1,5 @@
 """Puts a host check before each op whose XLA kernel would not raise where TensorFlow's does."""
 
-from collections.abc import Callable
-
 from graphkiln import dtypes
 from graphkiln.analysis.compilability import Compilability
 from graphkiln.analysis.effects import Frontiers
@@ -10,21 +8,7 @@ from graphkiln.analysis.op_table import Action
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.ir.importer import Importer
 from graphkiln.passes.builder import Builder
-
-Guard = Callable[[Builder, Node], tuple[Tensor, str] | None]
-"""Builds a scalar that is true if the op may run, and a message; None if that is proven."""
-
-
-def _divisor(build: Builder, node: Node) -> tuple[Tensor, str] | None:
-    divisor = node.inputs[1]
-    if build.facts(divisor).within(1, 2**64):
-        return None
-    nonzero = build.op("NotEqual", divisor, build.const(0, dtypes.base(divisor.dtype)))
-    flat = build.op("Reshape", nonzero, build.const([-1], dtypes.INT32))
-    return build.op("All", flat, build.const(0, dtypes.INT32)), "Integer division by zero"
-
-
-_GUARDS: dict[str, Guard] = {"divisor": _divisor}
+from graphkiln.passes.guard_checks import GUARDS
 
 
 def add_guards(
@@ -43,10 +27,12 @@ def add_guards(
             for treatment in needed:
                 build = Builder(importer, inference, graph, node, "guard")
                 build.after(frontiers.before(node))
-                check = _GUARDS[treatment.remedy](build, node)
-                if check and not _always_holds(build, check[0]):
-                    message = build.const(f"{check[1]} in node {node.name}", dtypes.STRING)
-                    guarded.setdefault(node, []).append(build.node("Assert", check[0], [message]))
+                check = GUARDS[treatment.remedy](build, node)
+                if check and not _always_holds(build, check.holds):
+                    message = build.const(f"{check.message} in node {node.name}", dtypes.STRING)
+                    guarded.setdefault(node, []).append(
+                        build.node("Assert", check.holds, [message])
+                    )
                     nodes += build.nodes
             node.wait_for(guarded.get(node, ()))
             nodes.append(node)

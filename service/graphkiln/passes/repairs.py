@@ -1,24 +1,12 @@
 """Adds ops to a cluster's body that turn an XLA kernel's result back into TensorFlow's."""
 
-from collections.abc import Callable
-
 from graphkiln.analysis.compilability import Treatments
 from graphkiln.analysis.inference import Inference
 from graphkiln.analysis.op_table import Action
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.ir.importer import Importer
 from graphkiln.passes.builder import Builder
-
-Repair = Callable[[Builder, Node], list[Tensor]]
-"""Builds what should be read in place of each of the op's outputs."""
-
-
-def _keep_nan(build: Builder, node: Node) -> list[Tensor]:
-    value = node.inputs[0]
-    return [build.op("SelectV2", build.op("IsNan", value), value, Tensor(node))]
-
-
-_REPAIRS: dict[str, Repair] = {"keep_nan": _keep_nan}
+from graphkiln.passes.repair_recipes import REPAIRS
 
 
 def repair(
@@ -34,12 +22,13 @@ def repair(
             nodes.append(node)
             for treatment in treatments.of(node, Action.REPAIR)[:1]:
                 build = Builder(importer, inference, graph, node, "repair")
-                outputs = _REPAIRS[treatment.remedy](build, node)
+                outputs = REPAIRS[treatment.remedy](build, node)
                 better.update(zip(node.outputs, outputs, strict=True))
                 repaired.update(dict.fromkeys(build.nodes, node))
                 nodes += build.nodes
         graph.nodes = nodes
         graph.results = [better.get(tensor, tensor) for tensor in graph.results]
         if better:
+            graph.sort()
             graph.prune()
     return repaired
