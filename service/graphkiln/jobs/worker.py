@@ -129,9 +129,10 @@ class Worker:
 
 
 def _fork_server(preload: Sequence[str]) -> ForkServerContext:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([*preload, worker_main.__name__])
+    context.set_forkserver_preload(
+        ["graphkiln.jobs.worker_environment", *preload, worker_main.__name__]
+    )
     # It inherits this thread's mask, so Ctrl-C cannot raise in the middle of its imports.
     # The tracker goes first because starting it clears the mask.
     resource_tracker.ensure_running()
