@@ -7,7 +7,7 @@ import pytest
 
 from graphkiln.compiler.xla import CompileError, CpuExecutable, compile_executable
 from graphkiln.errors import InvalidInput
-from tests.support.device_code import cuda_architectures
+from tests.support.device_code import cuda_architectures, is_for_cuda
 
 # A train step as TensorFlow lowers one: the new weights are a copy, aliased to the old ones.
 STEP = b"""
@@ -88,6 +88,7 @@ def test_a_gpu_executable_is_device_code_for_its_architecture(architecture):
 
 
 def test_a_cpu_executable_is_not_device_code(cpu_step):
+    assert not is_for_cuda(cpu_step)
     assert cuda_architectures(cpu_step) == []
 
 

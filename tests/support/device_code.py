@@ -13,6 +13,12 @@ _BLOCK, _BLOCK_HEADER, _CHUNK_HEADER = 1 << 16, 24, 40
 _EM_CUDA = 190
 
 
+def is_for_cuda(executable):
+    """True also of a program with no kernel of its own, which only copies or calls a library."""
+    records = _records(executable)
+    return b"xla.gpu.GpuExecutableProto" in records and b"CUDA" in records
+
+
 def cuda_architectures(executable):
     """The architecture of each cubin, such as 90 for sm_90."""
     records = _records(executable)

@@ -169,6 +169,15 @@ def test_seeded_values_narrow_until_the_original_accepts_them():
     assert verify(computing(tf.math.log), computing(lambda x: tf.math.log(x / 2))).mismatches
 
 
+def test_a_fused_relu_does_not_hide_a_nan_that_seeded_values_cause():
+    def layer(x, activation):
+        return activation(tf.nn.bias_add(tf.sqrt(x) @ tf.ones([40, 8]), tf.ones([8])))
+
+    original = computing(lambda x: layer(x, tf.nn.relu))
+    unfused = computing(lambda x: layer(x, lambda y: (y + tf.abs(y)) / 2))
+    assert only_finding(verify(original, unfused)).verdict is Verdict.SAME
+
+
 def test_a_dropped_check_is_caught_with_inputs_that_trip_it():
     checked, unchecked = computing(lambda x: tf.debugging.check_numerics(x, "")), computing(tf.abs)
     inputs = {"x": np.full((1, 40), np.inf)}
@@ -240,6 +249,16 @@ def test_an_unknown_op_is_named_and_the_rest_is_compared():
     same, skipped = verify(graph, graph, sinks=("vendor",)).findings
     assert same.verdict is Verdict.SAME
     assert "the VendorOp op 'vendor', and this TensorFlow does not have it" in skipped.detail
+
+
+def test_a_batch_norms_scratch_output_is_not_compared():
+    def normalize():
+        x, ones = v1.placeholder(tf.float32, [1, 2, 2, 1], "x"), tf.ones([1])
+        tf.raw_ops.FusedBatchNormV3(x=x, scale=ones, offset=ones, mean=[], variance=[], name="y")
+
+    graph = graph_of(normalize)
+    findings = verify(graph, graph, fetches=("y:0", "y:5")).findings
+    assert [each.verdict for each in findings] == [Verdict.SAME, Verdict.NOT_COMPARED]
 
 
 def step_function(rate):

@@ -12,7 +12,7 @@ from graphkiln.cli.compiling import compiled
 from graphkiln.cli.progress import printable, showing_progress
 from graphkiln.cli.request import Request, request_parameters
 from graphkiln.errors import InvalidInput
-from graphkiln.verify.findings import Verdict, Verification
+from graphkiln.verify.findings import UNCOMPARED, Verdict, Verification
 from graphkiln.verify.npz import read_arrays
 
 _MISMATCH, _INCOMPLETE = 1, 3
@@ -59,8 +59,10 @@ def verify(request: Request, inputs: Path | None) -> None:
     if not verification.is_complete:
         click.echo("Could not compare the graphs. Real values (--inputs) or shapes may help.")
         sys.exit(_INCOMPLETE)
+    left_out = sum(finding.verdict in UNCOMPARED for finding in verification.findings)
+    caveat = f", but for {left_out} not compared" if left_out else ""
     click.echo(
-        f"The rewrite agrees with the original. Clusters: {len(report.clusters)}; "
+        f"The rewrite agrees with the original{caveat}. Clusters: {len(report.clusters)}; "
         f"compiled ops: {report.compiled_op_count}."
     )
 

@@ -114,6 +114,9 @@ class LoadedGraph:
     @contextmanager
     def session(self) -> Iterator[Session]:
         config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+        # A fused MatMul and Relu turns NaN into 0, which the two ops do not, and so hides it.
+        rewrites = config.graph_options.rewrite_options
+        rewrites.remapping = rewrites.OFF
         with tf.compat.v1.Session(graph=self._graph, config=config) as session:
             yield Session(session, self._variables)
 

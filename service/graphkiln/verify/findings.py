@@ -15,6 +15,9 @@ class Verdict(Enum):
     MISMATCH = "MISMATCH"
 
 
+UNCOMPARED = (Verdict.SAME_ERROR, Verdict.NOT_COMPARED)
+
+
 @dataclass(frozen=True)
 class Finding:
     """How one tensor, node or variable compared."""

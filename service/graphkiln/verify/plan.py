@@ -74,7 +74,10 @@ def make_plan(
                 f"no value can be made for {quoted(opaque[0])}, which is a {feed_specs[opaque[0]]}"
             )
             continue
-        target = Target(root, _comparable_outputs(loaded, root), reach.feeds)
+        target = Target(root, _comparable_outputs(graph, loaded, root), reach.feeds)
+        if not target.tensors and not root.startswith("^"):
+            plan.skipped[root] = "it is a handle or scratch space, with no value to compare"
+            continue
         runs_once = root.startswith("^") and is_initializer(graph, target.name)
         (plan.initializers if runs_once else plan.targets).append(target)
         plan.feeds |= feed_specs
@@ -92,9 +95,11 @@ def _feed_spec(loaded: LoadedGraph, name: str, requested: Spec | None) -> Spec:
     return Spec(declared.dtype, specs.narrowed(declared.shape, requested.shape))
 
 
-def _comparable_outputs(loaded: LoadedGraph, root: str) -> list[str]:
+def _comparable_outputs(graph: GraphIndex, loaded: LoadedGraph, root: str) -> list[str]:
     node = node_name(root)
-    outputs = enumerate(loaded.outputs(node))
+    outputs = list(enumerate(loaded.outputs(node)))
+    if graph.nodes[node].op.startswith("FusedBatchNorm"):
+        outputs = outputs[:3]  # The rest is scratch space, which each kernel fills in its own way.
     plain = [f"{node}:{port}" for port, spec in outputs if spec.dtype in PLAIN_DTYPES]
     return [name for name in plain if root in (name, f"^{node}")]
 

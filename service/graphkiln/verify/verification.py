@@ -10,7 +10,7 @@ from graphkiln.ir.files import read_input
 from graphkiln.options import Options
 from graphkiln.tf_bridge.runner import Array, LoadError
 from graphkiln.verify import comparison, function_call
-from graphkiln.verify.findings import Finding, Verdict, Verification
+from graphkiln.verify.findings import UNCOMPARED, Finding, Verdict, Verification
 from graphkiln.verify.graphs import GraphIndex, node_name
 from graphkiln.verify.plan import Plan, make_plan
 from graphkiln.verify.setup import find_setup
@@ -21,7 +21,6 @@ from graphkiln_client.v1.report_pb2 import Report
 # A random flag or label often repeats by chance, so one more run would prove little.
 _RERUNS = 6
 _NUDGES = 3
-_COMPARED = (Verdict.SAME, Verdict.ROUNDING, Verdict.SHAPE_ONLY, Verdict.MISMATCH)
 
 Progress = Callable[[str], None]
 
@@ -76,7 +75,7 @@ def verify_rewrite(
         if node_name(name) not in rewrite.nodes:
             findings[name] = Finding(name, Verdict.MISMATCH, "the rewrite has lost this feed")
 
-    compared = {name for name, finding in findings.items() if finding.verdict in _COMPARED}
+    compared = {name for name, finding in findings.items() if finding.verdict not in UNCOMPARED}
     gaps = {node_name(name) for name in findings.keys() - compared}
     ran = compared & (expected.targets or expected.setup).keys()
     is_complete = bool(ran) and gaps.isdisjoint(map(node_name, asked))
