@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.ops import handle_data_util
+from tensorflow.python.util import tf_stack
 
 from graphkiln.options import Options
 
@@ -34,7 +35,12 @@ def function_request(concrete, args, **options):
     graph_def = tf.compat.v1.GraphDef(library=concrete.graph.as_graph_def().library)
     graph_def.library.function.append(concrete.function_def)
     name = concrete.function_def.signature.name
-    graph_def.debug_info.CopyFrom(context.context().get_graph_debug_info(name))
+    traces = tf_stack.GraphDebugInfoBuilder()
+    for each in graph_def.library.function:
+        if context.context().has_function(each.signature.name):
+            found = context.context().get_graph_debug_info(each.signature.name)
+            traces.AppendGraphDebugInfo(each.signature.name, found)
+    graph_def.debug_info.CopyFrom(traces.Build())
     positions = {}
     for position, tensor in enumerate(call_inputs(concrete, args)):
         if tensor.dtype == tf.resource:

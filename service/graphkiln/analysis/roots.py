@@ -59,6 +59,9 @@ def audiences(graph: Graph, is_harmless: Callable[[Node], bool]) -> dict[Node, L
         found[node] = labels.union(wanted.pop(node, ()))
         for source in _run_before(node, graph):
             wanted.setdefault(source, []).append(found[node])
+        for tensor in (each for each in node.inputs if each in graph.feeds):
+            # A run that leaves the feed out, to take its default, is a root of its own.
+            wanted.setdefault(tensor.node, []).append(frozenset({tensor}))
     _follow_back_edges(graph, found, labels)
     return found
 
@@ -96,7 +99,7 @@ def initializers(graph: Graph) -> set[Node]:
         if reads or any(t in graph.feeds for t in node.inputs) or informed.intersection(sources):
             informed.add(node)
     found: set[Node] = set()
-    shared = set(graph.kept)
+    shared = {*graph.kept, *(node for node in graph.nodes if node.op in kinds.NEXT_ITERATIONS)}
     for node in reversed(graph.nodes):
         starts = node.op in _ASSIGNS and node not in informed
         if starts or (node not in shared and node not in informed):

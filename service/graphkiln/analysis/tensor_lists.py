@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from graphkiln import dtypes, specs
 from graphkiln.analysis.facts import Facts, Items, Source, either, feeds_of, hull, unknown
 from graphkiln.ir.graph import Node
+from graphkiln.ir.values import Value
 from graphkiln.specs import Shape
 
 _MAKERS = ("EmptyTensorList", "TensorListFromTensor", "TensorListReserve")
 _INDEXED = ("TensorListGetItem", "TensorListSetItem")
 _STACKED = ("TensorListPopBack", "TensorListPushBack")
-OPS = frozenset({*_MAKERS, *_INDEXED, *_STACKED, "TensorListLength", "TensorListStack"})
+_DESCRIBING = ("TensorListElementShape", "TensorListLength")
+OPS = frozenset({*_MAKERS, *_INDEXED, *_STACKED, *_DESCRIBING, "TensorListStack"})
 
 
 def outputs(node: Node, inputs: Sequence[Facts]) -> list[Facts] | None:
@@ -42,8 +44,13 @@ def outputs(node: Node, inputs: Sequence[Facts]) -> list[Facts] | None:
         return [_element(inputs[0], inputs[2], dtype)]
     if node.op == "TensorListStack":
         return [_stacked(_element(inputs[0], inputs[1], dtype), inputs[0], items)]
+    described = Facts(node.dtypes[0], (), proven=inputs[0].proven)
     if node.op == "TensorListLength":
-        return [Facts(dtypes.INT32, (), proven=inputs[0].proven, bounds=items.length)]
+        if items.length and items.length[0] == items.length[1]:
+            return [described.with_value(Value.of(items.length[0], described.dtype))]
+        return [described._replace(bounds=items.length)]
+    if node.op == "TensorListElementShape" and specs.is_static(items.declared):
+        return [described.with_value(Value.of(items.declared, described.dtype))]
     return None
 
 
@@ -115,7 +122,7 @@ def _shape_in(tensor: Facts) -> Shape:
 
 
 def _written(items: Items, element: Facts) -> Items:
-    stored = element.without_value()._replace(bounds=element.bounds)
+    stored = element if element.value else element.without_value()._replace(bounds=element.bounds)
     return items._replace(written=either(items.written, stored) if items.written else stored)
 
 
@@ -134,11 +141,14 @@ def _element(tensor_list: Facts, requested: Facts, dtype: int) -> Facts:
     assert items is not None
     proven = tensor_list.proven and requested.proven
     written = items.written if items.written and items.written.dtype == dtype else None
+    if written and written.value and items.grows:
+        # A loop's gradient gets its sizes this way. A stack has no unwritten elements.
+        return written._replace(proven=proven and written.proven)
     bounds = written and hull(written.bounds, (0, 0))
     if specs.is_static(items.declared):
         return Facts(dtype, items.declared, proven=proven, bounds=bounds)
     if written and specs.compatible(written.shape, _shape_in(requested)):
-        return written._replace(proven=proven and written.proven, bounds=bounds)
+        return written.without_value()._replace(proven=proven and written.proven, bounds=bounds)
     return unknown(dtype)
 
 
@@ -146,7 +156,8 @@ def _stacked(element: Facts, tensor_list: Facts, items: Items) -> Facts:
     count = items.length[0] if items.length and items.length[0] == items.length[1] else -1
     # With no element to look at, TensorFlow takes the shape from elsewhere.
     settled = element.shape is not None and (count != 0 or specs.is_static(items.declared))
-    stacked = element._replace(shape=(count, *(element.shape or ())) if settled else None)
+    shape = (count, *(element.shape or ())) if settled else None
+    stacked = element.without_value()._replace(shape=shape, bounds=element.bounds)
     if stacked.is_static:
         return stacked
     return stacked._replace(

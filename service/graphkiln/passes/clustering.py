@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterable
 
 from graphkiln import dtypes
-from graphkiln.analysis import costs, deadness, roots, xla_ops
+from graphkiln.analysis import costs, deadness, effects, roots, xla_ops
 from graphkiln.analysis.compilability import Refusal
 from graphkiln.analysis.facts import FactTable
 from graphkiln.ir import kinds
@@ -124,7 +124,7 @@ class Clustering:
             cheap = (exact or node.op in _PREPARING) and not costs.is_heavy(node)
             if node.op == "AssignVariableOp":
                 cheap = node.attr("dtype") not in dtypes.FLOATS
-            elif xla_ops.writes_variable(node):
+            elif xla_ops.writes_variable(node) or xla_ops.is_random(node):
                 cheap = False
             if (
                 cheap
@@ -134,7 +134,7 @@ class Clustering:
                 light.add(node)
         wanted: set[Node] = set()
         for node in reversed(self._graph.nodes):
-            splits = node in self._refusals and (node.op in kinds.CHECKS or xla_ops.is_random(node))
+            splits = node in self._refusals and (effects.is_check(node) or xla_ops.is_random(node))
             if splits or node in wanted:
                 wanted.update(light.intersection(node.predecessors()))
         return {node for node in wanted if node.op != "Const"}

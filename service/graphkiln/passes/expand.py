@@ -28,6 +28,7 @@ def expand(graph: Graph, importer: Importer) -> None:
     nodes = []
     for node in list(graph.nodes):
         if node.op in _FUNCTION_ATTRS or node.op in importer.library:
+            node.inputs = [tensors.get(tensor, tensor) for tensor in node.inputs]
             _attach_bodies(node, importer)
             is_call = node.op in kinds.CALLS or DIRECT_CALL in node.regions
             if is_call and node not in fed and _can_inline(node, graph):
@@ -53,6 +54,7 @@ def _attach_bodies(node: Node, importer: Importer) -> None:
             raise InvalidInput(f"Node {node} has no function in {quoted(key)}.")
         regions[key] = [_read_body(node, key, *function, importer) for function in functions]
     node.regions = regions
+    node.attrs = {key: value for key, value in node.attrs.items() if key != "_XlaMustCompile"}
 
 
 def _read_body(node: Node, key: str, name: str, bindings: attrs.Attrs, importer: Importer) -> Graph:
@@ -91,7 +93,9 @@ def _mark_jit(graph: Graph) -> None:
 
 def _can_inline(call: Node, graph: Graph) -> bool:
     (body,) = call.bodies
-    if _flag(body, "_noinline") or call.attr("_noinline"):
+    # TensorFlow marks each function with jit_compile=True not to be inlined.
+    marked = _flag(body, "_noinline") or call.attr("_noinline")
+    if marked and not _flag(body, "_XlaMustCompile"):
         return False
     # Two copies of a loop would share a frame. A GraphDef numbers outputs, and only an op's
     # definition can turn a function's names for them into numbers.
@@ -117,7 +121,7 @@ class _Inliner:
     def inline(self, tensors: dict[Tensor, Tensor], keep_outputs: bool) -> list[Node]:
         """Returns the nodes that go before the call's, which becomes the sign of its end."""
         call, body = self._call, self._body
-        inputs = [tensors.get(tensor, tensor) for tensor in call.inputs]
+        inputs = call.inputs
         before = self._builder("start")
         start = before.node("NoOp")
         start.wait_for([*call.controls, *(self._arrival(each, before) for each in inputs)])

@@ -60,8 +60,8 @@ def reads_before_updates(graph: Graph, table: FactTable, context: Context) -> No
     for listed in updates.values():
         listed.sort(key=depth.__getitem__)
     waits: dict[Node, list[Node]] = {}
-    for read, key in reads:
-        later = updates.get(key, [])
+    for read, variable in reads:
+        later = updates.get(variable, [])
         position = bisect.bisect_left(later, depth[read], key=depth.__getitem__)
         if position < len(later):
             waits.setdefault(later[position], []).append(read)

@@ -40,9 +40,13 @@ def select(graph: Graph, request: Input, importer: Importer) -> Selection:
     graph.kept = list(dict.fromkeys([*(tensor.node for tensor in fetches), *kept]))
     _make_placeholders(graph, fetches, kept, importer)
     graph.prune()
-    unnamed = [Tensor(node) for node in graph.nodes if node.op in ("Placeholder", "PlaceholderV2")]
+    required = list(graph.feeds)
+    for node in graph.nodes:
+        if node.op in kinds.PLACEHOLDERS and Tensor(node) not in graph.feeds:
+            graph.feeds[Tensor(node)] = None
+            required += [] if node.inputs else [Tensor(node)]
     return Selection(
-        [tensor.name for tensor in dict.fromkeys([*graph.feeds, *unnamed])],
+        [tensor.name for tensor in required],
         [tensor.name for tensor in dict.fromkeys(fetches)],
         [node.name for node in dict.fromkeys(kept)],
     )

@@ -1,6 +1,7 @@
 """The order of the passes."""
 
 import contextlib
+import gc
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -46,6 +47,19 @@ class Rewrite:
     """By stage."""
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A rewrite makes many objects and few cycles, so collecting would only rescan them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def rewrite(
     data: bytes,
     options: Options,
