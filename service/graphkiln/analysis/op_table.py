@@ -109,6 +109,7 @@ _HOST_ROWS = (
         _host("XLA cannot pool with explicit padding"),
     ),
     Row("MaxPool3DGrad", when.always, _host("XLA sends the gradient to only one of equal maxima")),
+    Row("ResizeBilinearGrad", when.always, _host("XLA weights the pixels differently")),
     Row("Conv2DBackpropInput", when.omits_batch_and_depth, _host("XLA needs all four input sizes")),
     Row(
         "ResourceStridedSliceAssign TensorStridedSliceUpdate",
@@ -116,8 +117,7 @@ _HOST_ROWS = (
         _host("XLA cannot assign to a slice that skips elements"),
     ),
     Row("OneHot", when.is_deeper_than_its_indices, _host("XLA's positions would wrap around")),
-    Row("SparseToDense", when.always, _host(_BAD_INDEX)),
-    Row("InvertPermutation", when.unknown_value(0), _host(_BAD_INDEX)),
+    Row("InvertPermutation SparseToDense", when.always, _host(_BAD_INDEX)),
     Row("ResourceGather", when.has_batch_dims, _host("XLA clamps an index into its own batch")),
     # A guard could not say what the plain kernel would do with these.
     Row("GatherV2", when.unknown_value(2), UNVOUCHED),

@@ -18,7 +18,7 @@ ANY_DTYPE = _names(
     Roll Rsqrt ScatterNd Sigmoid Sign Sin Slice Snapshot Split SplitV Sqrt Square SquaredDifference
     Squeeze StopGradient StridedSlice StridedSliceGrad Sub Sum Tanh TensorStridedSliceUpdate Tile
     Transpose Unpack ZerosLike Rank Shape ShapeN Size EnsureShape ReadVariableOp AssignVariableOp
-    AssignAddVariableOp AssignSubVariableOp VariableShape AddN Select SelectV2
+    AssignAddVariableOp AssignSubVariableOp AddN Select SelectV2
     """
 )
 
@@ -44,7 +44,7 @@ NOT_COMPLEX = _names(
     FusedBatchNormV3 LogSoftmax MaxPool MaxPool3D MaxPoolGrad MaxPoolGradV2 MaxPoolV2
     Softmax SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits
 
-    Bincount DenseBincount DynamicStitch Gather GatherNd InvertPermutation OneHot
+    Bincount DenseBincount DynamicStitch Gather GatherNd OneHot
     ParallelDynamicStitch ReverseSequence TensorScatterAdd TensorScatterMax TensorScatterMin
     TensorScatterSub TensorScatterUpdate UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd
     UnsortedSegmentSum

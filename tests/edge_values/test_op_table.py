@@ -1,0 +1,150 @@
+"""Holds the op table true in both directions: what it compiles is right, and each row is needed."""
+
+import functools
+from unittest import mock
+
+import pytest
+import tensorflow as tf
+
+from graphkiln import dtypes
+from graphkiln.analysis import op_table, vouched_ops
+from tests.edge_values.batch import Batch, fresh_arguments
+from tests.edge_values.catalogue import FAMILIES, indexing, sizes
+
+BATCH_SIZE = 200
+SHAPE_SENSITIVE = (indexing, sizes)
+
+
+@functools.cache
+def sorted_cases(family):
+    """The cases that the plain kernel computes, and those that it raises on.
+
+    The rest have a dtype that the op or its CPU kernel does not take.
+    """
+    computed, raising = [], []
+    for case in family.cases():
+        try:
+            case.build(fresh_arguments(case))
+        except tf.errors.NotFoundError:
+            continue
+        except tf.errors.OpError as error:
+            if "not in the list of allowed values" not in error.message:
+                raising.append(case)
+        else:
+            computed.append(case)
+    return computed, raising
+
+
+@functools.cache
+def verdicts():
+    """The table's treatment of each case that XLA has a kernel for, and the cases in clusters."""
+    treated, clustered = {}, set()
+    look_up = op_table.treatment
+    for family in FAMILIES:
+        batch = Batch([case for cases in sorted_cases(family) for case in cases])
+
+        def noting(node, inputs, target, batch=batch):
+            treated[batch.case_of(node.name)] = found = look_up(node, inputs, target)
+            return found
+
+        with mock.patch.object(op_table, "treatment", noting):
+            report = batch.rewrite(targets=()).report
+        clustered.update(batch.case_of(node) for each in report.clusters for node in each.nodes)
+    return treated, clustered - {None}
+
+
+def family_name(family):
+    return family.__name__.rpartition(".")[2]
+
+
+def differences(batch, must_raise, **options):
+    original = batch.run_original()
+    assert isinstance(original, type) == must_raise
+    rewritten = batch.rewrite(**options)
+    found = batch.differences(original, batch.run_launches(rewritten))
+    if not must_raise:
+        executed = batch.run_executables(rewritten, original)
+        found += [f"jaxlib: {line}" for line in batch.differences(original, executed)]
+    refused = [each for each in rewritten.report.host_ops if each.code == "lowering_failed"]
+    return found + [f"{batch.case_of(each.node)}: {each.reason}" for each in refused]
+
+
+@pytest.mark.parametrize(
+    ("family", "open_shapes"),
+    [(each, False) for each in FAMILIES] + [(each, True) for each in SHAPE_SENSITIVE],
+    ids=lambda each: ("static", "open")[each] if isinstance(each, bool) else family_name(each),
+)
+def test_both_runtimes_give_tensorflows_results(family, open_shapes):
+    cases, _ = sorted_cases(family)
+    found = []
+    for start in range(0, len(cases), BATCH_SIZE):
+        batch = Batch(cases[start : start + BATCH_SIZE], open_shapes)
+        found += differences(batch, must_raise=False)
+    assert not found, "\n".join(found)
+
+
+@pytest.mark.parametrize("open_shapes", [False, True], ids=["static", "open"])
+def test_what_tensorflow_rejects_raises_the_same_error(open_shapes):
+    raising = [case for family in FAMILIES for case in sorted_cases(family)[1]]
+    assert raising
+    found = [
+        f"{case}: {line}"
+        for case in raising
+        for line in differences(Batch([case], open_shapes), must_raise=True, targets=())
+    ]
+    assert not found, "\n".join(found)
+
+
+def shows_a_difference(case):
+    batch = Batch([case])
+    original = batch.run_original()
+    # With no target nothing is lowered, so an op that XLA refuses stays in its cluster.
+    rewritten = batch.rewrite(semantics="xla", targets=())
+    if batch.differences(original, batch.run_launches(rewritten)):
+        return True
+    if isinstance(original, type):
+        return False
+    return bool(batch.differences(original, batch.run_executables(rewritten, original)))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [row for row in op_table.ROWS if row.treatment != op_table.UNVOUCHED and "cpu" in row.targets],
+    ids=lambda row: f"{row.ops.split()[0]}-{row.treatment.action.value}",
+)
+def test_each_op_of_a_row_differs_under_xla_semantics(row):
+    treated, _ = verdicts()
+    raising = {case for family in FAMILIES for case in sorted_cases(family)[1]}
+    cases = [case for case, treatment in treated.items() if case and treatment == row.treatment]
+    # Those likeliest to differ go first, which saves compiling the rest.
+    cases.sort(key=lambda case: (case not in raising, not case.label))
+    needless = [
+        op
+        for op in row.ops.split()
+        if not any(shows_a_difference(case) for case in cases if case.op == op)
+    ]
+    assert not needless
+
+
+def test_random_ops_draw_other_numbers_under_xla_semantics():
+    treated, _ = verdicts()
+    cases = [case for case, treatment in treated.items() if treatment == op_table.RANDOM]
+    assert cases
+    assert [case for case in cases if not shows_a_difference(case)] == []
+
+
+def test_every_op_that_the_table_compiles_has_a_case():
+    _, clustered = verdicts()
+    for family in SHAPE_SENSITIVE:
+        batch = Batch(sorted_cases(family)[0], open_shapes=True)
+        clusters = batch.rewrite(targets=()).report.clusters
+        clustered = clustered | {batch.case_of(node) for each in clusters for node in each.nodes}
+    clustered -= {None}
+
+    def is_complex(case):
+        values = (getattr(each, "value", each) for each in case.arguments())
+        types = {tf.as_dtype(each.dtype).as_datatype_enum for each in values}
+        return case.op.startswith(("Complex", "RFFT")) or bool(types & dtypes.COMPLEX)
+
+    assert vouched_ops.NOT_COMPLEX - {case.op for case in clustered} == set()
+    assert vouched_ops.ANY_DTYPE - {case.op for case in clustered if is_complex(case)} == set()
