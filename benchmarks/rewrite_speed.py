@@ -110,9 +110,8 @@ def main():
     data, options, ops = in_fresh_process(transformer_request)
     seconds, _, clusters = in_fresh_process(measure, data, options)
     print(f"Keras transformer train step, {ops:,} ops: {seconds:.2f} s, {clusters} cluster(s)\n")
-    print(
-        f"| Graph | {SMALL:,} ops | {LARGE:,} ops | Time ratio | Memory ratio |\n|---|---|---|---|---|"
-    )
+    print(f"| Graph | {SMALL:,} ops | {LARGE:,} ops | Time ratio | Memory ratio |")
+    print("|---|---|---|---|---|")
     for build in (chain, chain_with_host_ops, wide, wide_with_many_fetches):
         small, large = (
             in_fresh_process(measure, *synthetic_request(build, size)) for size in (SMALL, LARGE)

@@ -8,6 +8,7 @@ from graphkiln.analysis.facts import FactTable, feeds_of
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node
 from graphkiln.pipeline.clusters import PlacedCluster
+from graphkiln.pipeline.stacks import stacks
 from graphkiln_client.v1 import report_pb2
 
 
@@ -64,6 +65,7 @@ def _cluster(
         device=placed.call.device,
         nodes=[node.name for node in _submitted(subgraph.members)],
         binding=lowered.binding if lowered else None,
+        stacks=stacks(subgraph.body, table),
     )
     lacking = []
     for position, (source, passed) in enumerate(

@@ -34,6 +34,7 @@ class CompileOptions(google.protobuf.message.Message):
     FUNCTION_FIELD_NUMBER: builtins.int
     ARGS_FIELD_NUMBER: builtins.int
     ALIASES_FIELD_NUMBER: builtins.int
+    LAYOUT_FIELD_NUMBER: builtins.int
     input_format: builtins.str
     """`graph_def` (the default), `function_def`, `function_library`, `meta_graph` or `saved_model`."""
     form: builtins.str
@@ -46,6 +47,10 @@ class CompileOptions(google.protobuf.message.Message):
     """The signature of a MetaGraphDef or a SavedModel."""
     function: builtins.str
     """The function of a library to compile."""
+    layout: builtins.str
+    """How executables take their variables: `plain` (the default) as the cluster's binding says, or
+    `stacked` as its stacks say.
+    """
     @property
     def fetches(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The tensors to compute. With none, every sink is kept."""
@@ -85,10 +90,41 @@ class CompileOptions(google.protobuf.message.Message):
         function: builtins.str = ...,
         args: collections.abc.Iterable[builtins.str] | None = ...,
         aliases: collections.abc.Iterable[builtins.str] | None = ...,
+        layout: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "args", b"args", "feeds", b"feeds", "fetches", b"fetches", "form", b"form", "function", b"function", "input_format", b"input_format", "keep", b"keep", "policy", b"policy", "semantics", b"semantics", "signature", b"signature", "targets", b"targets"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "args", b"args", "feeds", b"feeds", "fetches", b"fetches", "form", b"form", "function", b"function", "input_format", b"input_format", "keep", b"keep", "layout", b"layout", "policy", b"policy", "semantics", b"semantics", "signature", b"signature", "targets", b"targets"]) -> None: ...
 
 global___CompileOptions = CompileOptions
+
+@typing.final
+class Job(google.protobuf.message.Message):
+    """The job that will run the result."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TENSORFLOW_FIELD_NUMBER: builtins.int
+    JAXLIB_FIELD_NUMBER: builtins.int
+    CPU_FIELD_NUMBER: builtins.int
+    CPU_TOPOLOGY_FIELD_NUMBER: builtins.int
+    tensorflow: builtins.str
+    jaxlib: builtins.str
+    cpu: builtins.str
+    """Its processor, in the lines that an artifact's fingerprint has for one."""
+    cpu_topology: builtins.bytes
+    """jaxlib's serialized description of that processor, from jaxlib 0.11.2 on. With it, a service
+    that has the same jaxlib compiles the target `cpu` for the job's processor, not its own.
+    """
+    def __init__(
+        self,
+        *,
+        tensorflow: builtins.str = ...,
+        jaxlib: builtins.str = ...,
+        cpu: builtins.str = ...,
+        cpu_topology: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cpu", b"cpu", "cpu_topology", b"cpu_topology", "jaxlib", b"jaxlib", "tensorflow", b"tensorflow"]) -> None: ...
+
+global___Job = Job
 
 @typing.final
 class Compilation(google.protobuf.message.Message):
@@ -283,6 +319,9 @@ class CompileRequest(google.protobuf.message.Message):
     DIGEST_FIELD_NUMBER: builtins.int
     OPTIONS_FIELD_NUMBER: builtins.int
     BACKGROUND_FIELD_NUMBER: builtins.int
+    JOB_FIELD_NUMBER: builtins.int
+    DEBUG_INFO_FIELD_NUMBER: builtins.int
+    HINT_FIELD_NUMBER: builtins.int
     content: builtins.bytes
     """The file itself, if the whole message stays within 64 MiB."""
     digest: builtins.str
@@ -291,8 +330,16 @@ class CompileRequest(google.protobuf.message.Message):
     """Answer at once, and keep working until done or cancelled. Otherwise the call waits, a failure
     is its status, and ending the call withdraws the request.
     """
+    debug_info: builtins.bytes
+    """A serialized GraphDebugInfo for the input. It is no part of the request's key, so that jobs can
+    share a result wherever their source lies; a cached report has the first sender's stacks.
+    """
+    hint: builtins.str
+    """Remembers the result under this name for Recall: 64 lower-case hexadecimal digits."""
     @property
     def options(self) -> global___CompileOptions: ...
+    @property
+    def job(self) -> global___Job: ...
     def __init__(
         self,
         *,
@@ -300,12 +347,50 @@ class CompileRequest(google.protobuf.message.Message):
         digest: builtins.str = ...,
         options: global___CompileOptions | None = ...,
         background: builtins.bool = ...,
+        job: global___Job | None = ...,
+        debug_info: builtins.bytes = ...,
+        hint: builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["content", b"content", "digest", b"digest", "input", b"input", "options", b"options"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["background", b"background", "content", b"content", "digest", b"digest", "input", b"input", "options", b"options"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["content", b"content", "digest", b"digest", "input", b"input", "job", b"job", "options", b"options"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["background", b"background", "content", b"content", "debug_info", b"debug_info", "digest", b"digest", "hint", b"hint", "input", b"input", "job", b"job", "options", b"options"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["input", b"input"]) -> typing.Literal["content", "digest"] | None: ...
 
 global___CompileRequest = CompileRequest
+
+@typing.final
+class RecallRequest(google.protobuf.message.Message):
+    """Names the hint to look up."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HINT_FIELD_NUMBER: builtins.int
+    hint: builtins.str
+    def __init__(
+        self,
+        *,
+        hint: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["hint", b"hint"]) -> None: ...
+
+global___RecallRequest = RecallRequest
+
+@typing.final
+class RecallResponse(google.protobuf.message.Message):
+    """The answer to Recall."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ARTIFACTS_FIELD_NUMBER: builtins.int
+    @property
+    def artifacts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Artifact]: ...
+    def __init__(
+        self,
+        *,
+        artifacts: collections.abc.Iterable[global___Artifact] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts"]) -> None: ...
+
+global___RecallResponse = RecallResponse
 
 @typing.final
 class CompileResponse(google.protobuf.message.Message):
@@ -444,8 +529,13 @@ class SpecializeRequest(google.protobuf.message.Message):
     SPECS_FIELD_NUMBER: builtins.int
     CONSTANTS_FIELD_NUMBER: builtins.int
     TARGETS_FIELD_NUMBER: builtins.int
+    LAYOUT_FIELD_NUMBER: builtins.int
+    STACKS_FIELD_NUMBER: builtins.int
+    JOB_FIELD_NUMBER: builtins.int
     function_digest: builtins.str
     """The cluster's `function` artifact."""
+    layout: builtins.str
+    """As in CompileOptions. For `stacked`, pass the cluster's stacks too."""
     @property
     def specs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """One static spec for each of the cluster's arguments."""
@@ -458,6 +548,10 @@ class SpecializeRequest(google.protobuf.message.Message):
     def targets(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """As in CompileOptions; `none` gives the StableHLO alone."""
 
+    @property
+    def stacks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[graphkiln_client.v1.report_pb2.Stack]: ...
+    @property
+    def job(self) -> global___Job: ...
     def __init__(
         self,
         *,
@@ -465,8 +559,12 @@ class SpecializeRequest(google.protobuf.message.Message):
         specs: collections.abc.Iterable[builtins.str] | None = ...,
         constants: collections.abc.Iterable[graphkiln_client.v1.report_pb2.ConstantValue] | None = ...,
         targets: collections.abc.Iterable[builtins.str] | None = ...,
+        layout: builtins.str = ...,
+        stacks: collections.abc.Iterable[graphkiln_client.v1.report_pb2.Stack] | None = ...,
+        job: global___Job | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["constants", b"constants", "function_digest", b"function_digest", "specs", b"specs", "targets", b"targets"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["job", b"job"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["constants", b"constants", "function_digest", b"function_digest", "job", b"job", "layout", b"layout", "specs", b"specs", "stacks", b"stacks", "targets", b"targets"]) -> None: ...
 
 global___SpecializeRequest = SpecializeRequest
 

@@ -43,6 +43,11 @@ class KilnStub(object):
                 request_serializer=graphkiln_dot_v1_dot_kiln__pb2.SpecializeRequest.SerializeToString,
                 response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.SpecializeResponse.FromString,
                 )
+        self.Recall = channel.unary_unary(
+                '/graphkiln.v1.Kiln/Recall',
+                request_serializer=graphkiln_dot_v1_dot_kiln__pb2.RecallRequest.SerializeToString,
+                response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.RecallResponse.FromString,
+                )
         self.UploadBlob = channel.stream_unary(
                 '/graphkiln.v1.Kiln/UploadBlob',
                 request_serializer=graphkiln_dot_v1_dot_kiln__pb2.UploadBlobRequest.SerializeToString,
@@ -97,6 +102,14 @@ class KilnServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Recall(self, request, context):
+        """Returns the executables that were last asked for under a hint, if any. They are a guess, for
+        loading early: only Compile says what belongs to a graph.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def UploadBlob(self, request_iterator, context):
         """Stores a blob of up to 2 GiB.
         """
@@ -138,6 +151,11 @@ def add_KilnServicer_to_server(servicer, server):
                     servicer.Specialize,
                     request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.SpecializeRequest.FromString,
                     response_serializer=graphkiln_dot_v1_dot_kiln__pb2.SpecializeResponse.SerializeToString,
+            ),
+            'Recall': grpc.unary_unary_rpc_method_handler(
+                    servicer.Recall,
+                    request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.RecallRequest.FromString,
+                    response_serializer=graphkiln_dot_v1_dot_kiln__pb2.RecallResponse.SerializeToString,
             ),
             'UploadBlob': grpc.stream_unary_rpc_method_handler(
                     servicer.UploadBlob,
@@ -245,6 +263,23 @@ class Kiln(object):
         return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/Specialize',
             graphkiln_dot_v1_dot_kiln__pb2.SpecializeRequest.SerializeToString,
             graphkiln_dot_v1_dot_kiln__pb2.SpecializeResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Recall(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/Recall',
+            graphkiln_dot_v1_dot_kiln__pb2.RecallRequest.SerializeToString,
+            graphkiln_dot_v1_dot_kiln__pb2.RecallResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -58,6 +58,14 @@ class KilnStub:
     ]
     """Compiles one cluster for given shapes and constants, without a second rewrite."""
 
+    Recall: grpc.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.RecallRequest,
+        graphkiln_client.v1.kiln_pb2.RecallResponse,
+    ]
+    """Returns the executables that were last asked for under a hint, if any. They are a guess, for
+    loading early: only Compile says what belongs to a graph.
+    """
+
     UploadBlob: grpc.StreamUnaryMultiCallable[
         graphkiln_client.v1.kiln_pb2.UploadBlobRequest,
         graphkiln_client.v1.kiln_pb2.UploadBlobResponse,
@@ -106,6 +114,14 @@ class KilnAsyncStub:
         graphkiln_client.v1.kiln_pb2.SpecializeResponse,
     ]
     """Compiles one cluster for given shapes and constants, without a second rewrite."""
+
+    Recall: grpc.aio.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.RecallRequest,
+        graphkiln_client.v1.kiln_pb2.RecallResponse,
+    ]
+    """Returns the executables that were last asked for under a hint, if any. They are a guess, for
+    loading early: only Compile says what belongs to a graph.
+    """
 
     UploadBlob: grpc.aio.StreamUnaryMultiCallable[
         graphkiln_client.v1.kiln_pb2.UploadBlobRequest,
@@ -165,6 +181,16 @@ class KilnServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[graphkiln_client.v1.kiln_pb2.SpecializeResponse, collections.abc.Awaitable[graphkiln_client.v1.kiln_pb2.SpecializeResponse]]:
         """Compiles one cluster for given shapes and constants, without a second rewrite."""
+
+    @abc.abstractmethod
+    def Recall(
+        self,
+        request: graphkiln_client.v1.kiln_pb2.RecallRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[graphkiln_client.v1.kiln_pb2.RecallResponse, collections.abc.Awaitable[graphkiln_client.v1.kiln_pb2.RecallResponse]]:
+        """Returns the executables that were last asked for under a hint, if any. They are a guess, for
+        loading early: only Compile says what belongs to a graph.
+        """
 
     @abc.abstractmethod
     def UploadBlob(

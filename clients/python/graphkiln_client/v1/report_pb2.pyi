@@ -77,6 +77,7 @@ class Cluster(google.protobuf.message.Message):
     RESULTS_FIELD_NUMBER: builtins.int
     MISSING_FEEDS_FIELD_NUMBER: builtins.int
     BINDING_FIELD_NUMBER: builtins.int
+    STACKS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """The name of the node that calls it."""
     function: builtins.str
@@ -102,6 +103,10 @@ class Cluster(google.protobuf.message.Message):
     def binding(self) -> global___Binding:
         """Set once it is lowered."""
 
+    @property
+    def stacks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Stack]:
+        """How an executable in the `stacked` layout takes its variables. Each is in exactly one stack."""
+
     def __init__(
         self,
         *,
@@ -114,11 +119,45 @@ class Cluster(google.protobuf.message.Message):
         results: collections.abc.Iterable[global___Result] | None = ...,
         missing_feeds: collections.abc.Iterable[builtins.str] | None = ...,
         binding: global___Binding | None = ...,
+        stacks: collections.abc.Iterable[global___Stack] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["binding", b"binding"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "binding", b"binding", "caller", b"caller", "device", b"device", "function", b"function", "missing_feeds", b"missing_feeds", "name", b"name", "nodes", b"nodes", "results", b"results"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "binding", b"binding", "caller", b"caller", "device", b"device", "function", b"function", "missing_feeds", b"missing_feeds", "name", b"name", "nodes", b"nodes", "results", b"results", "stacks", b"stacks"]) -> None: ...
 
 global___Cluster = Cluster
+
+@typing.final
+class Stack(google.protobuf.message.Message):
+    """Variables of one dtype and shape that cross to an executable as one buffer.
+
+    In the `stacked` layout an executable takes each `argument` of its cluster, then each stack. It
+    returns each result, then each `updated` stack. A stack of several variables has one more
+    dimension, in front; a stack of one is the variable's value itself.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ARGUMENTS_FIELD_NUMBER: builtins.int
+    UPDATED_FIELD_NUMBER: builtins.int
+    DONATED_FIELD_NUMBER: builtins.int
+    updated: builtins.bool
+    """The cluster may write them."""
+    donated: builtins.bool
+    """The executable writes the new value over the old one, if the caller gives the buffer up."""
+    @property
+    def arguments(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Positions among the cluster's arguments."""
+
+    def __init__(
+        self,
+        *,
+        arguments: collections.abc.Iterable[builtins.int] | None = ...,
+        updated: builtins.bool = ...,
+        donated: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "donated", b"donated", "updated", b"updated"]) -> None: ...
+
+global___Stack = Stack
 
 @typing.final
 class Argument(google.protobuf.message.Message):

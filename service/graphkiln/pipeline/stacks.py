@@ -1,0 +1,53 @@
+"""Groups a cluster's variables, because a job pays for each buffer that crosses to jaxlib."""
+
+import math
+from collections.abc import Hashable
+
+import numpy as np
+
+from graphkiln import dtypes
+from graphkiln.analysis import effects
+from graphkiln.analysis.facts import Facts, FactTable
+from graphkiln.ir.graph import Graph
+from graphkiln_client.v1 import report_pb2
+
+_LARGEST_STACKED = 64 << 10
+"""In bytes. Copying a larger variable costs more than its own crossing."""
+_SMALLEST_DONATED = 1 << 20
+_STATE_WORTH_DONATING = 128 << 20
+"""Donation saves a second copy of the state, but leaves the variables empty during the step."""
+
+
+def stacks(body: Graph, table: FactTable) -> list[report_pb2.Stack]:
+    written = {
+        facts.variable.identity
+        for node in body.nodes
+        if node.stateful or node.regions
+        for inner in effects.nested_nodes(node)
+        if effects.is_update(inner)
+        for facts in table.inputs(inner)
+        if facts.variable
+    }
+    variables = [
+        (position, facts, facts.variable.identity in written)
+        for position, facts in enumerate(table[arg][0] for arg in body.args)
+        if facts.variable
+    ]
+    state = sum(_bytes(facts) or 0 for _, facts, updated in variables if updated)
+    found: dict[Hashable, report_pb2.Stack] = {}
+    for position, facts, updated in variables:
+        size = _bytes(facts)
+        shares = size is not None and size <= _LARGEST_STACKED
+        donated = updated and state >= _STATE_WORTH_DONATING and (size or 0) >= _SMALLEST_DONATED
+        key = (facts.spec, updated) if shares else position
+        if key not in found:
+            found[key] = report_pb2.Stack(updated=updated, donated=donated)
+        found[key].arguments.append(position)
+    return list(found.values())
+
+
+def _bytes(variable: Facts) -> int | None:
+    dtype = variable.spec.dtype
+    if not variable.is_static or dtype not in dtypes.NUMERIC:
+        return None
+    return math.prod(variable.shape or ()) * np.dtype(dtypes.NAMES[dtype]).itemsize
