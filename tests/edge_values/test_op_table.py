@@ -147,4 +147,6 @@ def test_every_op_that_the_table_compiles_has_a_case():
         return case.op.startswith(("Complex", "RFFT")) or bool(types & dtypes.COMPLEX)
 
     assert vouched_ops.NOT_COMPLEX - {case.op for case in clustered} == set()
-    assert vouched_ops.ANY_DTYPE - {case.op for case in clustered if is_complex(case)} == set()
+    # A read joins a cluster only along with an op that uses it, so no case of one op shows that.
+    wanted = vouched_ops.ANY_DTYPE - {"ReadVariableOp"}
+    assert wanted - {case.op for case in clustered if is_complex(case)} == set()

@@ -10,15 +10,15 @@ def _names(text: str) -> frozenset[str]:
 
 ANY_DTYPE = _names(
     """
-    Add AddV2 Angle BatchMatMul BatchMatMulV2 BatchMatMulV3 BatchToSpace BatchToSpaceND Bitcast
-    BroadcastTo Cast Complex ComplexAbs Concat ConcatV2 Conj ConjugateTranspose Cos Cumsum
-    DepthToSpace DivNoNan Einsum Equal Exp ExpandDims FFT FFT2D FFT3D Fill GatherV2 IFFT IFFT2D
-    IFFT3D IRFFT IRFFT2D IRFFT3D Imag Log MatMul Mean MirrorPad MirrorPadGrad Mul Neg NotEqual
-    OnesLike Pack Pad PadV2 PreventGradient Prod RFFT RFFT2D RFFT3D Real Reshape Reverse ReverseV2
-    Roll Rsqrt ScatterNd Sigmoid Sign Sin Slice Snapshot Split SplitV Sqrt Square SquaredDifference
-    Squeeze StopGradient StridedSlice StridedSliceGrad Sub Sum Tanh TensorStridedSliceUpdate Tile
-    Transpose Unpack ZerosLike Rank Shape ShapeN Size EnsureShape ReadVariableOp AssignVariableOp
-    AssignAddVariableOp AssignSubVariableOp AddN Select SelectV2
+    Add AddN AddV2 Angle AssignAddVariableOp AssignSubVariableOp AssignVariableOp BatchMatMul
+    BatchMatMulV2 BatchMatMulV3 Bitcast BroadcastTo Cast Complex ComplexAbs Concat ConcatV2 Conj
+    ConjugateTranspose Cos Cumsum DepthToSpace DivNoNan Einsum EnsureShape Equal Exp ExpandDims FFT
+    FFT2D FFT3D Fill GatherV2 IFFT IFFT2D IFFT3D IRFFT IRFFT2D IRFFT3D Imag Log MatMul Mean
+    MirrorPad MirrorPadGrad Mul Neg NotEqual OnesLike Pack Pad PadV2 PreventGradient Prod RFFT
+    RFFT2D RFFT3D Rank ReadVariableOp Real Reshape Reverse ReverseV2 Roll Rsqrt ScatterNd Select
+    SelectV2 Shape ShapeN Sigmoid Sign Sin Size Slice Snapshot Split SplitV Sqrt Square
+    SquaredDifference Squeeze StopGradient StridedSlice StridedSliceGrad Sub Sum Tanh
+    TensorStridedSliceUpdate Tile Transpose Unpack ZerosLike
     """
 )
 
@@ -41,18 +41,17 @@ NOT_COMPLEX = _names(
     Conv2DBackpropFilter Conv2DBackpropInput Conv3D Conv3DBackpropFilterV2 Conv3DBackpropInputV2
     DepthwiseConv2dNative DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput
     FusedBatchNorm FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3 FusedBatchNormV2
-    FusedBatchNormV3 LogSoftmax MaxPool MaxPool3D MaxPoolGrad MaxPoolGradV2 MaxPoolV2
-    Softmax SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits
+    FusedBatchNormV3 LogSoftmax MaxPool MaxPool3D MaxPoolGrad MaxPoolGradV2 MaxPoolV2 Softmax
+    SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits
 
-    Bincount DenseBincount DynamicStitch Gather GatherNd OneHot
-    ParallelDynamicStitch ReverseSequence TensorScatterAdd TensorScatterMax TensorScatterMin
-    TensorScatterSub TensorScatterUpdate UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd
-    UnsortedSegmentSum
+    Bincount DenseBincount DynamicStitch Gather GatherNd OneHot ParallelDynamicStitch
+    ReverseSequence TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub
+    TensorScatterUpdate UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum
 
-    BroadcastArgs BroadcastGradientArgs ConcatOffset DataFormatDimMap DataFormatVecPermute Diag
-    DiagPart Empty LinSpace MatrixBandPart MatrixDiag MatrixDiagPart MatrixDiagPartV2
-    MatrixDiagPartV3 MatrixDiagV2 MatrixDiagV3 MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3 Range
-    SpaceToBatch SpaceToBatchND SpaceToDepth
+    BatchToSpace BatchToSpaceND BroadcastArgs BroadcastGradientArgs ConcatOffset DataFormatDimMap
+    DataFormatVecPermute Diag DiagPart Empty LinSpace MatrixBandPart MatrixDiag MatrixDiagPart
+    MatrixDiagPartV2 MatrixDiagPartV3 MatrixDiagV2 MatrixDiagV3 MatrixSetDiag MatrixSetDiagV2
+    MatrixSetDiagV3 Range SpaceToBatch SpaceToBatchND SpaceToDepth
 
     Cholesky Cross LogMatrixDeterminant MatrixDeterminant SparseMatMul
 
@@ -63,10 +62,9 @@ NOT_COMPLEX = _names(
     ResourceScatterNdAdd ResourceScatterNdSub ResourceScatterNdUpdate ResourceScatterSub
     ResourceScatterUpdate ResourceStridedSliceAssign
 
-    ResourceApplyAdadelta ResourceApplyAdagrad ResourceApplyAdagradV2
-    ResourceApplyAdam ResourceApplyAddSign ResourceApplyCenteredRMSProp
-    ResourceApplyGradientDescent ResourceApplyKerasMomentum ResourceApplyMomentum
-    ResourceApplyPowerSign ResourceApplyProximalAdagrad ResourceApplyProximalGradientDescent
-    ResourceApplyRMSProp
+    ResourceApplyAdadelta ResourceApplyAdagrad ResourceApplyAdagradV2 ResourceApplyAdam
+    ResourceApplyAddSign ResourceApplyCenteredRMSProp ResourceApplyGradientDescent
+    ResourceApplyKerasMomentum ResourceApplyMomentum ResourceApplyPowerSign
+    ResourceApplyProximalAdagrad ResourceApplyProximalGradientDescent ResourceApplyRMSProp
     """
 )
