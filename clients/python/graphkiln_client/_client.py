@@ -1,0 +1,65 @@
+"""The blocking client."""
+
+from collections.abc import Callable
+from typing import Self
+
+from google.protobuf.message import Message
+
+from graphkiln_client._connection import Operation
+from graphkiln_client._requests import Requests
+from graphkiln_client.v1 import kiln_pb2
+
+
+class Client:
+    """Talks to a graphkiln service, through a cache on the local disk. Threads may share it.
+
+    `server` is a gRPC address: by default GRAPHKILN_SERVER, or else 127.0.0.1:8081. `timeout` is
+    the seconds that one method may take, with its retries. Failures raise `KilnError`.
+    """
+
+    def __init__(
+        self, server: str | None = None, *, timeout: float = 300.0, cache: bool = True
+    ) -> None:
+        self._requests = Requests(server, timeout, cache)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes the connection, which cancels the requests in flight."""
+        self._requests.close()
+
+    def compile(
+        self,
+        graph: bytes | Message,
+        options: kiln_pb2.CompileOptions | None = None,
+        *,
+        job: kiln_pb2.Job | None = None,
+        debug_info: Callable[[], bytes] | None = None,
+        hint: str = "",
+    ) -> kiln_pb2.Compilation:
+        """Rewrites and compiles a graph, and returns the compilation that succeeded.
+
+        `debug_info` gives a serialized GraphDebugInfo, and is called only if the graph has to be
+        sent. `hint` names the result for `recall`.
+        """
+        operation = Operation(self._requests.timeout)
+        return self._requests.compile(operation, graph, options, job, debug_info, hint)
+
+    def specialize(self, request: kiln_pb2.SpecializeRequest) -> kiln_pb2.SpecializeResponse:
+        """Compiles one cluster for exact shapes and constants."""
+        return self._requests.specialize(Operation(self._requests.timeout), request)
+
+    def blob(self, digest: str) -> bytes:
+        """Returns a graph or an artifact, checked against its digest.
+
+        On NOT_FOUND, repeat the request whose result named it.
+        """
+        return self._requests.blob(Operation(self._requests.timeout), digest)
+
+    def recall(self, hint: str) -> list[kiln_pb2.Artifact]:
+        """Returns the executables last compiled under a hint, or none if that is not quick."""
+        return self._requests.recall(Operation(self._requests.recall_timeout), hint)

@@ -1,0 +1,200 @@
+"""What each of the client's methods does, for both the blocking and the asyncio client."""
+
+import functools
+import importlib.metadata
+import os
+import re
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+from google.protobuf.message import Message
+
+from graphkiln_client._cache import DiskCache, default_directory, digest_of
+from graphkiln_client._connection import Connection, Operation
+from graphkiln_client._errors import KilnError
+from graphkiln_client.v1 import kiln_pb2 as pb
+
+_Result = TypeVar("_Result", pb.Compilation, pb.SpecializeResponse)
+
+_DEFAULT_SERVER = "127.0.0.1:8081"
+_RECALL_SECONDS = 1.0
+_CHUNK_BYTES = 1 << 20
+_MAX_INLINE_BYTES = 16 << 20
+_MAX_DEBUG_INFO_BYTES = 32 << 20
+_DIGEST = re.compile("[0-9a-f]{64}")
+
+
+class Requests:
+    def __init__(self, server: str | None, timeout: float, cache: bool) -> None:
+        server = server or os.environ.get("GRAPHKILN_SERVER") or _DEFAULT_SERVER
+        if server.startswith(("http://", "https://")):
+            raise _invalid(f"The server is a gRPC address, as HOST:PORT, not {server!r}.")
+        if not timeout > 0:
+            raise _invalid(f"The timeout has to be a positive number of seconds, not {timeout}.")
+        self.timeout = timeout
+        self.recall_timeout = min(timeout, _RECALL_SECONDS)
+        self._connection = Connection(server)
+        self._cache = DiskCache(default_directory() if cache else None)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def compile(
+        self,
+        operation: Operation,
+        graph: bytes | Message,
+        options: pb.CompileOptions | None,
+        job: pb.Job | None,
+        debug_info: Callable[[], bytes] | None,
+        hint: str,
+    ) -> pb.Compilation:
+        if hint:
+            _check_digest("hint", hint)
+        content = _serialized(graph)
+        request = pb.CompileRequest(
+            digest=digest_of(content), options=options or pb.CompileOptions(), job=job
+        )
+        key = _key(request)
+        request.hint = hint
+        traces = functools.cache(debug_info or bytes)
+        compilation = self._result(
+            operation, key, pb.Compilation, lambda: self._send(operation, request, content, traces)
+        )
+        if hint:
+            self._remember(hint, compilation)
+        return compilation
+
+    def specialize(
+        self, operation: Operation, request: pb.SpecializeRequest
+    ) -> pb.SpecializeResponse:
+        _check_digest("function digest", request.function_digest)
+        return self._result(
+            operation,
+            _key(request),
+            pb.SpecializeResponse,
+            lambda: self._specialize(operation, request),
+        )
+
+    def blob(self, operation: Operation, digest: str) -> bytes:
+        _check_digest("digest", digest)
+        content = self._cache.blob(digest)
+        if content is None:
+            content = self._connection.retrying(
+                operation, lambda: self._download(operation, digest)
+            )
+            self._cache.put_blob(digest, content)
+        return content
+
+    def recall(self, operation: Operation, hint: str) -> list[pb.Artifact]:
+        request = pb.RecallRequest(hint=hint)
+        if (stored := self._cache.record(_key(request))) is not None:
+            return list(pb.RecallResponse.FromString(stored).artifacts)
+        try:
+            return list(self._connection.ask(operation, "Recall", request).artifacts)
+        except KilnError:
+            return []
+
+    def _result(
+        self, operation: Operation, key: str, kind: type[_Result], ask: Callable[[], _Result]
+    ) -> _Result:
+        if (stored := self._cache.record(key)) is not None:
+            result = kind.FromString(stored)
+            result.cached = True
+            return result
+        result = self._connection.retrying(operation, ask)
+        if not result.failures:
+            self._cache.put_record(key, result.SerializeToString())
+        return result
+
+    def _remember(self, hint: str, compilation: pb.Compilation) -> None:
+        key = _key(pb.RecallRequest(hint=hint))
+        executables = [each for each in compilation.artifacts if each.kind == "executable"]
+        record = pb.RecallResponse(artifacts=executables).SerializeToString()
+        if self._cache.record(key) != record:
+            self._cache.put_record(key, record)
+
+    def _send(
+        self,
+        operation: Operation,
+        by_digest: pb.CompileRequest,
+        content: bytes,
+        debug_info: Callable[[], bytes],
+    ) -> pb.Compilation:
+        try:
+            response = self._connection.ask(operation, "Compile", by_digest)
+        except KilnError as error:
+            if error.code != "NOT_FOUND":
+                raise
+            request = pb.CompileRequest()
+            request.CopyFrom(by_digest)
+            # Stack traces are not worth a message that the service would refuse for its size.
+            if len(debug_info()) <= _MAX_DEBUG_INFO_BYTES:
+                request.debug_info = debug_info()
+            if len(content) <= _MAX_INLINE_BYTES:
+                request.content = content
+            else:
+                self._upload(operation, content)
+            response = self._connection.ask(operation, "Compile", request)
+        return cast(pb.Compilation, response.compilation)
+
+    def _specialize(
+        self, operation: Operation, request: pb.SpecializeRequest
+    ) -> pb.SpecializeResponse:
+        try:
+            response = self._connection.ask(operation, "Specialize", request)
+        except KilnError as error:
+            if error.code != "NOT_FOUND":
+                raise
+            self._upload(operation, self.blob(operation, request.function_digest))
+            response = self._connection.ask(operation, "Specialize", request)
+        return cast(pb.SpecializeResponse, response)
+
+    def _upload(self, operation: Operation, content: bytes) -> None:
+        chunks = (
+            pb.UploadBlobRequest(chunk=content[start : start + _CHUNK_BYTES])
+            for start in range(0, len(content), _CHUNK_BYTES)
+        )
+        self._connection.ask(operation, "UploadBlob", chunks)
+
+    def _download(self, operation: Operation, digest: str) -> bytes:
+        request = pb.DownloadBlobRequest(digest=digest)
+        try:
+            pieces = self._connection.stream(operation, "DownloadBlob", request)
+            content = b"".join(piece.chunk for piece in pieces)
+            if digest_of(content) != digest:
+                raise KilnError(f"The blob {digest} arrived damaged.", "DATA_LOSS")
+        except KilnError as error:
+            # Only asking the service for the result again makes it rebuild the blob.
+            if error.code in ("NOT_FOUND", "DATA_LOSS"):
+                self._cache.forget_records_naming(digest)
+            raise
+        return content
+
+
+def _serialized(graph: bytes | Message) -> bytes:
+    if isinstance(graph, Message):
+        return graph.SerializeToString(deterministic=True)
+    if not isinstance(graph, bytes):
+        raise TypeError(f"The graph is bytes or a protobuf message, not {type(graph).__name__}.")
+    return graph
+
+
+def _key(request: Message) -> str:
+    return digest_of(f"{_version()} {request.DESCRIPTOR.name} ".encode() + _serialized(request))
+
+
+@functools.cache
+def _version() -> str:
+    try:
+        return importlib.metadata.version("graphkiln")
+    except importlib.metadata.PackageNotFoundError:
+        return "source"
+
+
+def _check_digest(what: str, text: str) -> None:
+    if not _DIGEST.fullmatch(text):
+        raise _invalid(f"The {what} {text!r} is not 64 lower-case hexadecimal digits.")
+
+
+def _invalid(message: str) -> KilnError:
+    return KilnError(message, "INVALID_ARGUMENT")
