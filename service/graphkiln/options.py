@@ -8,6 +8,7 @@ from graphkiln.specs import Spec
 INPUT_FORMATS = ("graph_def", "function_def", "function_library", "meta_graph", "saved_model")
 FUNCTION_FORMATS = ("function_def", "function_library")
 FORMS = ("launch",)
+LAYOUTS = ("plain", "stacked")
 POLICIES = ("fast", "all")
 SEMANTICS = ("tensorflow", "xla")
 
@@ -32,12 +33,15 @@ class Options:
     """One spec for each of the function's arguments, or none at all."""
     aliases: tuple[str, ...] = ()
     """Each is a group of argument positions that hold one variable, such as `0,3`."""
+    layout: str = "plain"
+    """How executables take their variables. The rewrite does not depend on it."""
 
     def __post_init__(self) -> None:
         _check_choice("input format", self.input_format, INPUT_FORMATS)
         _check_choice("form", self.form, FORMS)
         _check_choice("policy", self.policy, POLICIES)
         _check_choice("semantics", self.semantics, SEMANTICS)
+        check_layout(self.layout)
         self.feed_specs()
         self.arg_specs()
         self.alias_groups()
@@ -71,6 +75,10 @@ class Options:
                 )
             groups.append([int(position) for position in positions])
         return groups
+
+
+def check_layout(layout: str) -> None:
+    _check_choice("layout", layout, LAYOUTS)
 
 
 def _check_choice(what: str, value: str, choices: tuple[str, ...]) -> None:

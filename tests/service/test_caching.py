@@ -95,7 +95,8 @@ def test_a_failed_executable_spares_the_request_and_is_tried_again(server):
 def test_a_change_to_the_source_changes_the_request_key(tmp_path):
     shutil.copytree(Path(graphkiln.__file__).parent, tmp_path / "graphkiln")
     script = (
-        "from graphkiln.jobs.keys import Options, request_key; print(request_key('', Options()))"
+        "from graphkiln.jobs.keys import Submission, request_key;"
+        "from graphkiln.options import Options; print(request_key(Submission('', Options())))"
     )
 
     def key():

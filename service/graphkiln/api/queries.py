@@ -38,6 +38,7 @@ class CompileQuery(_Query):
     function: str = Field("", description="The function of a library to compile.")
     arg: list[str] = Field([], description="The spec of the function's next argument.")
     alias: list[str] = Field([], description="Argument positions that hold one variable: `0,3`.")
+    layout: str = Field(Options.layout, description="`plain` or `stacked`.")
     wait: bool = Field(True, description="If false, answer 202 at once and work in the background.")
 
     def options(self) -> Options:
@@ -55,6 +56,7 @@ class CompileQuery(_Query):
                 function=self.function,
                 args=self.arg,
                 aliases=self.alias,
+                layout=self.layout,
             )
         )
 

@@ -35,7 +35,14 @@ class Servicer(KilnServicer):
                 digest = request.digest
             else:
                 raise InvalidInput("The request has no input: set `content` or `digest`.")
-            compilation = await self._service.compile(digest, options, request.background)
+            compilation = await self._service.compile(
+                digest,
+                options,
+                request.background,
+                job=request.job,
+                debug_info=request.debug_info,
+                hint=request.hint,
+            )
             return pb.CompileResponse(compilation=compilation)
 
     async def GetCompilation(
@@ -64,6 +71,10 @@ class Servicer(KilnServicer):
     ) -> pb.SpecializeResponse:
         async with self._call("Specialize", context):
             return await self._service.specialize(request)
+
+    async def Recall(self, request: pb.RecallRequest, context: _Context) -> pb.RecallResponse:
+        async with self._call("Recall", context):
+            return await self._service.recall(request.hint)
 
     async def UploadBlob(
         self, request_iterator: AsyncIterator[pb.UploadBlobRequest], context: _Context

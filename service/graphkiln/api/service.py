@@ -4,19 +4,24 @@ import asyncio
 import hashlib
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
 
+from google.protobuf.message import DecodeError
 from prometheus_client import CollectorRegistry
 
 from graphkiln.api.settings import Settings
-from graphkiln.compiler.targets import parse_targets
-from graphkiln.errors import KilnError
+from graphkiln.compiler.targets import Processor, job_processor, parse_targets
+from graphkiln.errors import InvalidInput, KilnError
+from graphkiln.ir import protos
 from graphkiln.jobs import keys, tasks
 from graphkiln.jobs.builder import Builder
 from graphkiln.jobs.compilations import Compilations
 from graphkiln.jobs.engine import Engine
+from graphkiln.jobs.hints import Hints
+from graphkiln.jobs.layouts import check_stacks
 from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.pool import WorkerPool
+from graphkiln.jobs.submission import Submission
 from graphkiln.jobs.worker import Limits
-from graphkiln.options import Options
+from graphkiln.options import Options, check_layout
 from graphkiln.specs import Spec
 from graphkiln.store.digests import check_digest
 from graphkiln.store.store import Store, reporting_io_errors
@@ -50,7 +55,8 @@ class Service:
             settings.workers, tasks.HEAVY_MODULES, settings.cache_dir, limits, metrics
         )
         self._builder = Builder(self._store, settings.cache_size, self._engine, metrics)
-        self.compilations = Compilations(self._builder, metrics)
+        self._hints = Hints(self._store, self._builder)
+        self.compilations = Compilations(self._builder, self._hints, metrics)
         # Now, while the files on disk are those that the workers will import.
         keys.build_key()
 
@@ -65,6 +71,7 @@ class Service:
 
     async def aclose(self) -> None:
         await self.compilations.close()
+        await self._hints.close()
         await self._engine.close()
 
     async def upload(self, chunks: AsyncIterable[bytes]) -> str:
@@ -88,10 +95,26 @@ class Service:
         return size, in_thread(chunks)
 
     async def compile(
-        self, input_digest: str, options: Options, background: bool
+        self,
+        input_digest: str,
+        options: Options,
+        background: bool,
+        *,
+        job: kiln_pb2.Job | None = None,
+        debug_info: bytes = b"",
+        hint: str = "",
     ) -> kiln_pb2.Compilation:
         check_digest(input_digest)
-        return await self.compilations.submit(input_digest, options, background)
+        if hint:
+            check_digest(hint)
+        if debug_info:
+            await asyncio.to_thread(_check_debug_info, debug_info)
+        submission = Submission(input_digest, options, _processor_of(job), debug_info, hint)
+        return await self.compilations.submit(submission, background)
+
+    async def recall(self, hint: str) -> kiln_pb2.RecallResponse:
+        check_digest(hint)
+        return await self._hints.recall(hint)
 
     async def graph_digest(self, compilation_id: str, as_text: bool) -> str:
         digest = (await self.compilations.result(compilation_id)).graph_digest
@@ -99,8 +122,27 @@ class Service:
 
     async def specialize(self, request: kiln_pb2.SpecializeRequest) -> kiln_pb2.SpecializeResponse:
         check_digest(request.function_digest)
-        request.specs[:] = [str(Spec.parse(spec)) for spec in request.specs]
-        return await self._builder.specialize(request, parse_targets(request.targets))
+        specs = [Spec.parse(spec) for spec in request.specs]
+        request.specs[:] = map(str, specs)
+        check_layout(request.layout or Options.layout)
+        if request.layout == "stacked":
+            check_stacks(request.stacks, specs)
+        elif request.stacks:
+            raise InvalidInput("Stacks need the layout `stacked`.")
+        targets = parse_targets(request.targets)
+        return await self._builder.specialize(request, targets, _processor_of(request.job))
+
+
+def _processor_of(job: kiln_pb2.Job | None) -> Processor | None:
+    return None if job is None else job_processor(job.jaxlib, job.cpu, job.cpu_topology)
+
+
+def _check_debug_info(debug_info: bytes) -> None:
+    """Here and not in the worker, where it would also fail the requests that share the work."""
+    try:
+        protos.GraphDef().debug_info.ParseFromString(debug_info)
+    except DecodeError:
+        raise InvalidInput("`debug_info` is not a serialized GraphDebugInfo.") from None
 
 
 async def in_thread(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:

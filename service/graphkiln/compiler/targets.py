@@ -1,14 +1,15 @@
 """The machines that can be compiled for, and what an executable for each depends on."""
 
 import functools
+import hashlib
 import os
-import platform
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib import metadata
-from pathlib import Path
 
 from graphkiln.compiler.gpus import GPUS
 from graphkiln.errors import InvalidInput, quoted, suggestion
+from graphkiln_client._processor import FIELDS, as_lines, from_lines, this_processor
 
 CPU = "cpu"
 NO_TARGET = "none"
@@ -18,12 +19,32 @@ CUDA_PLUGIN = "jax-cuda13-pjrt"
 CUDA_ASSEMBLER = "nvidia-cuda-nvcc"
 _CPU_PACKAGES = ("jax", "jaxlib")
 _CUDA_PACKAGES = (*_CPU_PACKAGES, CUDA_PLUGIN, CUDA_ASSEMBLER, "nvidia-nvvm")
+_LONGEST_DESCRIPTION = 64 << 10
 
-# LLVM picks instructions by the features, and schedules them by the model.
-_CPU_FIELDS = (
-    *("vendor_id", "cpu family", "model", "flags"),  # x86
-    *("CPU implementer", "CPU part", "Features"),  # Arm
-)
+
+@dataclass(frozen=True)
+class Processor:
+    """A job's CPU, where it is not this machine's."""
+
+    description: str
+    topology: bytes
+
+
+def job_processor(jaxlib: str, description: str, topology: bytes) -> Processor | None:
+    """None if the job gets this machine's executables, because they suit it or for lack of others.
+
+    Only a jaxlib that can read a topology writes one, and only its own version reads it right.
+    """
+    if not topology or jaxlib != _version("jaxlib"):
+        return None
+    if max(len(description), len(topology)) > _LONGEST_DESCRIPTION:
+        raise InvalidInput(f"A job's cpu and topology have at most {_LONGEST_DESCRIPTION:,} bytes.")
+    fields = from_lines(description)
+    if "machine" not in fields or fields.keys() - FIELDS:
+        raise InvalidInput(
+            f"The job's cpu is not lines like `machine: x86_64`, named {', '.join(FIELDS)}."
+        )
+    return None if fields == this_processor() else Processor(as_lines(fields), topology)
 
 
 def parse_targets(names: Sequence[str]) -> tuple[str, ...]:
@@ -54,17 +75,21 @@ def check_target(target: str) -> None:
         )
 
 
-def fingerprint(target: str) -> str:
-    """Everything about the toolchain and this machine that changes `target`'s executables."""
+def fingerprint(target: str, processor: Processor | None = None) -> str:
+    """Everything about the toolchain and the machine that changes `target`'s executables."""
     check_target(target)
     parts = {"target": target}
     parts |= {package: str(_version(package)) for package in _packages(target)}
     parts["XLA_FLAGS"] = " ".join(os.environ.get("XLA_FLAGS", "").split())
-    if target == CPU:
-        parts |= _host_cpu()
-    else:
+    if target != CPU:
         parts["device"] = " ".join(GPUS[target].target_config().split())
-    return "".join(f"{name}: {value}\n" for name, value in parts.items())
+    elif processor is None:
+        parts |= this_processor()
+    else:
+        parts |= from_lines(processor.description)
+        # The compiler reads the topology alone, so a wrong one must not reach other jobs.
+        parts["topology"] = hashlib.sha256(processor.topology).hexdigest()
+    return as_lines(parts)
 
 
 def _packages(target: str) -> tuple[str, ...]:
@@ -77,17 +102,3 @@ def _version(package: str) -> str | None:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
         return None
-
-
-@functools.cache
-def _host_cpu() -> dict[str, str]:
-    host = {"system": platform.system(), "machine": platform.machine()}
-    try:
-        first_core = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
-    except OSError:
-        first_core = ""
-    lines = (line.partition(":") for line in first_core.splitlines())
-    fields = {name.strip(): " ".join(sorted(value.split())) for name, _, value in lines}
-    known = {name: fields[name] for name in _CPU_FIELDS if name in fields}
-    # Code for features that a CPU lacks crashes, so a host that hides them shares with no other.
-    return host | (known or {"host": platform.node()})

@@ -17,22 +17,34 @@ from jaxlib import xla_client
 from numpy.typing import NDArray
 
 from graphkiln.compiler.gpus import GPUS
+from graphkiln.compiler.stacking import PROGRAM, Stacking, stacked_main
 from graphkiln.compiler.targets import CPU, CUDA_ASSEMBLER, CUDA_PLUGIN, check_target
 from graphkiln.errors import InvalidInput, KilnError
 
 _LONGEST_DIAGNOSTIC = 1500
+_KEPT_WHEN_STACKED = ("sym_name", "function_type")
+"""The other attributes describe the old `main`: its aliases, and its parameters' layouts."""
 
 
 class CompileError(KilnError):
     """XLA refused a program."""
 
 
-def compile_executable(stablehlo: bytes, target: str) -> bytes:
-    """Compiles StableHLO, as text or bytecode, and returns the serialized executable."""
+def compile_executable(
+    stablehlo: bytes, target: str, stacking: Stacking | None = None, cpu_topology: bytes = b""
+) -> bytes:
+    """Compiles StableHLO, as text or bytecode, and returns the serialized executable.
+
+    The target `cpu` is the processor that `cpu_topology` describes, or else this machine's.
+    """
     check_target(target)
     try:
-        module = _prepared_module(stablehlo)
-        return _compile_for_cpu(module) if target == CPU else _compile_for_gpu(module, target)
+        module = _prepared_module(stablehlo, stacking)
+        if target != CPU:
+            return _compile_for_gpu(module, target)
+        if cpu_topology:
+            return _compile_ahead(module, _described_cpu(cpu_topology), xla_client.CompileOptions())
+        return _compile_for_cpu(module)
     except (ir.MLIRError, jax.errors.JaxRuntimeError) as error:
         diagnostic = str(error)[:_LONGEST_DIAGNOSTIC]
         raise CompileError(f"XLA cannot compile the program for {target}: {diagnostic}") from error
@@ -71,7 +83,7 @@ def _describe(dtype: np.dtype[Any], shape: Sequence[int]) -> str:
     return f"{dtype.name}[{','.join(map(str, shape))}]"
 
 
-def _prepared_module(stablehlo: bytes) -> Any:
+def _prepared_module(stablehlo: bytes, stacking: Stacking | None) -> Any:
     copies = []
 
     def collect_copy(op: Any) -> Any:
@@ -86,10 +98,28 @@ def _prepared_module(stablehlo: bytes) -> Any:
         for copy in copies:
             copy.results[0].replace_all_uses_with(copy.operands[0])
             copy.erase()
+        if stacking is not None:
+            _stack(module, stacking)
         # Names and source lines end up in the executable, which programs of any name share.
         module.operation.attributes["sym_name"] = ir.StringAttr.get("cluster")
         passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
     return module
+
+
+def _stack(module: Any, stacking: Stacking) -> None:
+    """Puts a new `main` around the module's own, whose aliases go with it."""
+    program = ir.SymbolTable(module.operation)["main"]
+    signature = ir.FunctionType(ir.TypeAttr(program.attributes["function_type"]).value)
+    parameters, outputs = (list(map(str, each)) for each in (signature.inputs, signature.results))
+    wrapper = ir.Module.parse(stacked_main(stacking, parameters, outputs))
+    for op in (module.operation, program):
+        for name in [each for each in op.attributes if each not in _KEPT_WHEN_STACKED]:
+            del op.attributes[name]
+    ir.SymbolTable.set_symbol_name(program, PROGRAM)
+    program.attributes["sym_visibility"] = ir.StringAttr.get("private")
+    for function in list(wrapper.body.operations):
+        if ir.SymbolTable.get_symbol_name(function).value != PROGRAM:
+            module.body.append(function)
 
 
 def _compile_for_cpu(module: Any) -> bytes:
@@ -100,11 +130,14 @@ def _compile_for_cpu(module: Any) -> bytes:
 
 
 def _compile_for_gpu(module: Any, target: str) -> bytes:
-    device = _described_gpu(target)
     options = xla_client.CompileOptions()
     # The wheel's ptxas is the one in the fingerprint, whatever toolkit the machine has.
     toolkit = metadata.distribution(CUDA_ASSEMBLER).locate_file("nvidia/cu13")
     options.executable_build_options.debug_options.xla_gpu_cuda_data_dir = str(toolkit)
+    return _compile_ahead(module, _described_gpu(target), options)
+
+
+def _compile_ahead(module: Any, device: Any, options: Any) -> bytes:
     executable = device.client.compile(module, xla_client.DeviceList((device,)), options)
     return bytes(executable.serialize())
 
@@ -112,6 +145,21 @@ def _compile_for_gpu(module: Any, target: str) -> bytes:
 @functools.cache
 def _cpu_client() -> Any:
     return xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+
+
+def _described_cpu(serialized: bytes) -> Any:
+    topologies: Any = xla_client.DeviceTopology
+    if not hasattr(topologies, "deserialize"):
+        raise InvalidInput("This service's jaxlib cannot read a topology; 0.11.2 and later can.")
+    try:
+        topology = topologies.deserialize(serialized)
+        devices = topology._make_compile_only_devices() if topology.platform == CPU else []
+    except (ValueError, RuntimeError) as error:
+        diagnostic = str(error)[:_LONGEST_DIAGNOSTIC]
+        raise InvalidInput(f"The job's CPU topology cannot be read: {diagnostic}") from error
+    if not devices:
+        raise InvalidInput("The job's topology describes no CPU.")
+    return devices[0]
 
 
 @functools.cache

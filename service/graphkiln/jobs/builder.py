@@ -6,17 +6,19 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from graphkiln.compiler.targets import fingerprint
+from graphkiln.compiler.stacking import Stacking
+from graphkiln.compiler.targets import CPU, Processor, fingerprint
 from graphkiln.errors import KilnError
 from graphkiln.jobs import keys, records, tasks
 from graphkiln.jobs.engine import Engine, Progress, Task
 from graphkiln.jobs.failures import describe
+from graphkiln.jobs.layouts import stacking_of
 from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.single_flight import SingleFlight
-from graphkiln.options import Options
+from graphkiln.jobs.submission import Submission
 from graphkiln.store.eviction import SizeBound
 from graphkiln.store.store import Store, missing_blob
-from graphkiln_client.v1 import kiln_pb2
+from graphkiln_client.v1 import kiln_pb2, report_pb2
 
 _Result = TypeVar("_Result", kiln_pb2.Compilation, kiln_pb2.SpecializeResponse)
 
@@ -24,6 +26,15 @@ _Result = TypeVar("_Result", kiln_pb2.Compilation, kiln_pb2.SpecializeResponse)
 class _Record(NamedTuple):
     value: bytes
     cached: bool
+
+
+class _Program(NamedTuple):
+    binding: report_pb2.Binding
+    stacks: Sequence[report_pb2.Stack] | None
+    """None for the plain layout."""
+
+    def stacking(self) -> Stacking | None:
+        return None if self.stacks is None else stacking_of(self.binding, self.stacks)
 
 
 class Builder:
@@ -34,6 +45,7 @@ class Builder:
         self._bound = SizeBound(store.root, max_bytes)
         self._writing_since: list[float] = []
         self._flights: SingleFlight[_Record] = SingleFlight()
+        self._rewrites: SingleFlight[kiln_pb2.Compilation] = SingleFlight()
         metrics.store_bytes.set_function(lambda: self._bound.size)
 
     @contextlib.asynccontextmanager
@@ -61,13 +73,21 @@ class Builder:
         return await asyncio.to_thread(records.find_compilation, self._store, records.RESULTS, key)
 
     async def compile(
-        self, key: str, input_digest: str, options: Options, progress: Progress
+        self, key: str, submission: Submission, progress: Progress
     ) -> kiln_pb2.Compilation:
+        options = submission.options
         async with self.writing():
-            result = await self._rewrite(tasks.RewriteGraph(key, input_digest, options), progress)
-            cluster_keys = {each.name: each.binding.key for each in result.report.clusters}
+            result = await self._rewrite(submission, progress)
+            programs = {
+                each.name: _Program(
+                    each.binding, each.stacks if options.layout == "stacked" else None
+                )
+                for each in result.report.clusters
+            }
             started = time.monotonic()
-            await self._add_executables(result, cluster_keys, options.targets, progress)
+            await self._add_executables(
+                result, programs, options.targets, submission.processor, progress
+            )
             result.seconds["executables"] = time.monotonic() - started
             result.id = key
             result.state = "succeeded"
@@ -77,7 +97,10 @@ class Builder:
             return result
 
     async def specialize(
-        self, request: kiln_pb2.SpecializeRequest, targets: Sequence[str]
+        self,
+        request: kiln_pb2.SpecializeRequest,
+        targets: Sequence[str],
+        processor: Processor | None,
     ) -> kiln_pb2.SpecializeResponse:
         key = keys.specialization_key(request)
 
@@ -91,7 +114,11 @@ class Builder:
             task = tasks.SpecializeCluster(key, request.SerializeToString())
             lowering = await self._find_or_run(key, find, task, "specialization")
             result = kiln_pb2.SpecializeResponse.FromString(lowering.value)
-            cached = await self._add_executables(result, {"": result.binding.key}, targets)
+            program = _Program(
+                result.binding, request.stacks if request.layout == "stacked" else None
+            )
+            program.stacking()  # these stacks are the client's, so a fault in them is the call's
+            cached = await self._add_executables(result, {"": program}, targets, processor)
         result.cached = lowering.cached and cached
         result.toolchain.CopyFrom(keys.toolchain())
         return result
@@ -109,64 +136,85 @@ class Builder:
     def _bytes_written(self) -> int:
         return self._store.bytes_written + self._engine.bytes_written
 
-    async def _rewrite(self, task: tasks.RewriteGraph, progress: Progress) -> kiln_pb2.Compilation:
-        result = await asyncio.to_thread(
-            records.find_compilation, self._store, records.REWRITES, task.key
-        )
-        if result is None:
-            result = kiln_pb2.Compilation.FromString(await self._engine.run(task, progress))
-            for stage, seconds in result.seconds.items():
+    async def _rewrite(self, submission: Submission, progress: Progress) -> kiln_pb2.Compilation:
+        key = keys.rewrite_key(submission)
+
+        async def work() -> kiln_pb2.Compilation:
+            store = self._store
+            found = await asyncio.to_thread(records.find_compilation, store, records.REWRITES, key)
+            if found is not None:
+                return found
+            traces = submission.debug_info
+            traces_digest = await asyncio.to_thread(store.put_blob, traces) if traces else ""
+            task = tasks.RewriteGraph(
+                key, submission.input_digest, submission.options, traces_digest
+            )
+            made = kiln_pb2.Compilation.FromString(await self._engine.run(task, progress))
+            for stage, seconds in made.seconds.items():
                 self._metrics.stage_seconds.labels(stage).observe(seconds)
+            return made
+
+        # Requests for other layouts and processors share it, and each adds its own executables.
+        if key in self._rewrites:
+            progress(tasks.RewriteGraph.kind)
+        result = kiln_pb2.Compilation()
+        result.CopyFrom(await self._rewrites.run(key, work))
         return result
 
     async def _add_executables(
         self,
         result: _Result,
-        cluster_keys: dict[str, str],
+        programs: dict[str, _Program],
         targets: Sequence[str],
+        processor: Processor | None,
         progress: Progress = lambda stage: None,
     ) -> bool:
         """Adds an executable or a failure per program and target; true if all were cached."""
-        programs = [artifact for artifact in result.artifacts if artifact.kind == "stablehlo"]
-        wanted = [(program, target) for program in programs for target in targets]
+        lowered = [artifact for artifact in result.artifacts if artifact.kind == "stablehlo"]
+        wanted = [(stablehlo, target) for stablehlo in lowered for target in targets]
         # A request with many clusters queues a few at a time, so that others get their turn.
         turns = asyncio.Semaphore(self._engine.capacity)
         done = 0
 
-        async def make(program: kiln_pb2.Artifact, target: str) -> _Record | KilnError:
+        async def make(stablehlo: kiln_pb2.Artifact, target: str) -> _Record | KilnError:
             nonlocal done
             try:
                 async with turns:
                     progress(f"compiling executables ({done} of {len(wanted)} done)")
-                    return await self._executable(cluster_keys[program.cluster], program, target)
+                    program = programs[stablehlo.cluster]
+                    return await self._executable(program, stablehlo.digest, target, processor)
             except KilnError as error:
                 return error
             finally:
                 done += 1
 
         outcomes = await asyncio.gather(*(make(*pair) for pair in wanted))
-        for (program, target), outcome in zip(wanted, outcomes, strict=True):
+        for (stablehlo, target), outcome in zip(wanted, outcomes, strict=True):
             if isinstance(outcome, KilnError):
                 self._metrics.compile_failures.inc()
-                result.failures.add(cluster=program.cluster, target=target, error=describe(outcome))
+                result.failures.add(
+                    cluster=stablehlo.cluster, target=target, error=describe(outcome)
+                )
             else:
                 result.artifacts.add(
-                    cluster=program.cluster,
+                    cluster=stablehlo.cluster,
                     kind="executable",
                     target=target,
                     digest=outcome.value.decode(),
-                    fingerprint=fingerprint(target),
+                    fingerprint=fingerprint(target, processor),
                 )
         return all(isinstance(outcome, _Record) and outcome.cached for outcome in outcomes)
 
     async def _executable(
-        self, cluster_key: str, program: kiln_pb2.Artifact, target: str
+        self, program: _Program, stablehlo_digest: str, target: str, processor: Processor | None
     ) -> _Record:
-        key = keys.executable_key(cluster_key, target)
+        stacking = program.stacking()
+        key = keys.executable_key(program.binding.key, fingerprint(target, processor), stacking)
+        topology = processor.topology if processor and target == CPU else b""
         return await self._find_or_run(
             key,
             lambda: records.find_digest(self._store, records.EXECUTABLES, key),
-            tasks.CompileCluster(key, program.digest, target),
+            tasks.CompileCluster(key, stablehlo_digest, target, stacking, topology),
             "executable",
         )
 

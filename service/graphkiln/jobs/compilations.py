@@ -11,9 +11,10 @@ from graphkiln.jobs import keys
 from graphkiln.jobs.builder import Builder
 from graphkiln.jobs.engine import Progress
 from graphkiln.jobs.failures import JobError, describe
+from graphkiln.jobs.hints import Hints
 from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.single_flight import SharedTask
-from graphkiln.options import Options
+from graphkiln.jobs.submission import Submission
 from graphkiln.store.digests import is_digest
 from graphkiln_client.v1.kiln_pb2 import Compilation, Error
 
@@ -54,14 +55,15 @@ class _Job:
 class Compilations:
     """An id is a request key, so a stored result is found by it even after a restart."""
 
-    def __init__(self, builder: Builder, metrics: JobMetrics) -> None:
+    def __init__(self, builder: Builder, hints: Hints, metrics: JobMetrics) -> None:
+        self._hints = hints
         self._builder = builder
         self._lookups = metrics.cache_lookups
         self._running: dict[str, _Job] = {}
         self._failed: OrderedDict[str, Compilation] = OrderedDict()
 
-    async def submit(self, input_digest: str, options: Options, background: bool) -> Compilation:
-        key = keys.request_key(input_digest, options)
+    async def submit(self, submission: Submission, background: bool) -> Compilation:
+        key = keys.request_key(submission)
         if not self._joinable(key):
             stored = await self._builder.stored_compilation(key)
             # A failure may have been a passing one, so a result with any is not a hit.
@@ -69,12 +71,15 @@ class Compilations:
                 self._lookups.labels("request", "hit").inc()
                 self._failed.pop(key, None)
                 stored.cached = True
+                self._hints.remember(submission.hint, stored)
                 return stored
-            await self._builder.require_blob(input_digest)
+            await self._builder.require_blob(submission.input_digest)
         # Asked again, because an identical request may have begun during the lookups.
         job = self._joinable(key)
         self._lookups.labels("request", "shared" if job else "miss").inc()
-        job = job or self._start(key, input_digest, options)
+        job = job or self._start(key, submission)
+        hint = submission.hint
+        job.shared.task.add_done_callback(lambda _: self._hints.remember(hint, job.status))
         if not background:
             return await job.shared.wait()
         job.background_requests += 1
@@ -131,8 +136,8 @@ class Compilations:
         job = self._running.get(key)
         return job if job is not None and job.shared.joinable else None
 
-    def _start(self, key: str, input_digest: str, options: Options) -> _Job:
-        job = _Job(key, lambda report: self._builder.compile(key, input_digest, options, report))
+    def _start(self, key: str, submission: Submission) -> _Job:
+        job = _Job(key, lambda report: self._builder.compile(key, submission, report))
         job.shared.task.add_done_callback(lambda _: self._retire(key, job))
         self._running[key] = job
         self._failed.pop(key, None)

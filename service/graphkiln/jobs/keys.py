@@ -6,21 +6,29 @@ from importlib import metadata
 from pathlib import Path
 
 import graphkiln
+from graphkiln.compiler.stacking import Stacking
 from graphkiln.compiler.targets import fingerprint
-from graphkiln.options import Options
+from graphkiln.jobs.submission import Submission
 from graphkiln.store.digests import digest_of, key_of
 from graphkiln_client.v1 import kiln_pb2
 
 _TENSORFLOW_DISTRIBUTIONS = ("tensorflow-cpu", "tensorflow", "tf-nightly-cpu", "tf-nightly")
 
 
-def request_key(input_digest: str, options: Options) -> str:
+def request_key(submission: Submission) -> str:
+    options = submission.options
     return key_of(
-        input=input_digest,
-        options=dataclasses.asdict(options),
-        fingerprints=[fingerprint(target) for target in options.targets],
-        build=build_key(),
+        rewrite=rewrite_key(submission),
+        layout=options.layout,
+        fingerprints=[fingerprint(target, submission.processor) for target in options.targets],
     )
+
+
+def rewrite_key(submission: Submission) -> str:
+    """Leaves out what changes the executables alone."""
+    options = dataclasses.asdict(submission.options)
+    del options["layout"]
+    return key_of(input=submission.input_digest, options=options, build=build_key())
 
 
 def specialization_key(request: kiln_pb2.SpecializeRequest) -> str:
@@ -33,10 +41,10 @@ def specialization_key(request: kiln_pb2.SpecializeRequest) -> str:
     )
 
 
-def executable_key(cluster_key: str, target: str) -> str:
-    return key_of(
-        cluster=cluster_key, target=target, fingerprint=fingerprint(target), build=build_key()
-    )
+def executable_key(cluster_key: str, made_for: str, stacking: Stacking | None) -> str:
+    """`made_for` is a fingerprint."""
+    layout = stacking and dataclasses.astuple(stacking)
+    return key_of(cluster=cluster_key, fingerprint=made_for, layout=layout, build=build_key())
 
 
 @functools.cache

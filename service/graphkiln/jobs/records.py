@@ -7,13 +7,15 @@ from graphkiln.store.store import Store
 from graphkiln_client.v1 import kiln_pb2
 
 REWRITES = "rewrites"
-"""A Compilation without executables, by request key."""
+"""A Compilation without executables, by rewrite key."""
 RESULTS = "results"
 """A finished Compilation, by request key."""
 SPECIALIZATIONS = "specializations"
 """A SpecializeResponse without executables, by specialization key."""
 EXECUTABLES = "executables"
 """An executable's digest, by executable key."""
+HINTS = "hints"
+"""A RecallResponse, by hint."""
 GRAPH_TEXTS = "graph-texts"
 """The digest of a graph's text form, by the graph's digest."""
 LOWERINGS = "lowerings"

@@ -7,6 +7,7 @@ when it runs.
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from graphkiln.compiler.stacking import Stacking
 from graphkiln.jobs import keys, records
 from graphkiln.jobs.engine import Progress
 from graphkiln.options import Options
@@ -23,6 +24,7 @@ class RewriteGraph:
     key: str
     input_digest: str
     options: Options
+    debug_info_digest: str = ""
     build: str = field(default_factory=keys.build_key)
     """The server's, since the files on disk may have changed by the time a worker starts."""
 
@@ -30,8 +32,9 @@ class RewriteGraph:
         from graphkiln import pipeline
 
         data = store.read_blob(self.input_digest)
+        debug_info = store.read_blob(self.debug_info_digest) if self.debug_info_digest else b""
         lowerings = records.StoredLowerings(store, self.build)
-        rewrite = pipeline.rewrite(data, self.options, lowerings, progress)
+        rewrite = pipeline.rewrite(data, self.options, lowerings, progress, debug_info)
         result = kiln_pb2.Compilation(
             graph_digest=store.put_blob(rewrite.graph),
             report=rewrite.report,
@@ -79,11 +82,14 @@ class CompileCluster:
     key: str
     stablehlo_digest: str
     target: str
+    stacking: Stacking | None = None
+    cpu_topology: bytes = b""
 
     def run(self, store: Store, progress: Progress) -> bytes:
         from graphkiln.compiler.xla import compile_executable
 
-        executable = compile_executable(store.read_blob(self.stablehlo_digest), self.target)
+        stablehlo = store.read_blob(self.stablehlo_digest)
+        executable = compile_executable(stablehlo, self.target, self.stacking, self.cpu_topology)
         return records.put_content(store, records.EXECUTABLES, self.key, executable)
 
 

@@ -65,7 +65,9 @@ def rewrite(
     options: Options,
     cache: LoweringCache | None = None,
     progress: Callable[[str], None] = lambda stage: None,
+    debug_info: bytes = b"",
 ) -> Rewrite:
+    """`debug_info` is a well-formed GraphDebugInfo, which replaces any that the input has."""
     seconds: dict[str, float] = {}
 
     @contextlib.contextmanager
@@ -77,6 +79,8 @@ def rewrite(
 
     with stage("read"):
         request = read_input(data, options)
+        if debug_info:
+            request.graph_def.debug_info.ParseFromString(debug_info)
         library = FunctionLibrary(request.graph_def.library, definitions.op_registry())
         importer = Importer(library, Traces(request.graph_def.debug_info, request.function))
         if request.function:

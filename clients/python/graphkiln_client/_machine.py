@@ -1,0 +1,64 @@
+"""What the service needs to know of this job, and whether an executable is safe to load in it."""
+
+import functools
+from importlib import metadata
+
+from graphkiln_client._processor import FEATURE_FIELDS, as_lines, from_lines, this_processor
+from graphkiln_client.v1 import kiln_pb2
+
+_MOST_FEATURES_NAMED = 6
+
+
+def job(tensorflow: str, topology: bytes = b"") -> kiln_pb2.Job:
+    return kiln_pb2.Job(
+        tensorflow=tensorflow,
+        jaxlib=_jaxlib_version(),
+        cpu=as_lines(this_processor()),
+        cpu_topology=topology,
+    )
+
+
+def mismatch(fingerprint: str) -> str:
+    """Why an executable must not be loaded here, as a clause; empty if it may be.
+
+    jaxlib checks none of this: it loads the executable, and the process dies when it runs.
+    """
+    made_for, here = from_lines(fingerprint), this_processor()
+    if made_for.get("target") != "cpu":
+        return f"it was compiled for {made_for.get('target') or 'an unknown target'}, not a CPU"
+    if made_for.get("jaxlib") != _jaxlib_version():
+        installed = _jaxlib_version() or "none"
+        return f"it was compiled by jaxlib {made_for.get('jaxlib')} and this job has {installed}"
+    theirs, ours = (f"{each.get('system')} on {each.get('machine')}" for each in (made_for, here))
+    if theirs != ours:
+        return f"it was compiled for {theirs} and this job runs {ours}"
+    field = next((name for name in FEATURE_FIELDS if name in made_for and name in here), None)
+    if field is None:
+        same_host = "host" in here and made_for.get("host") == here["host"]
+        return "" if same_host else "it was compiled on another host, whose CPU cannot be compared"
+    if lacking := sorted(set(made_for[field].split()) - set(here[field].split())):
+        more = " and more" if len(lacking) > _MOST_FEATURES_NAMED else ""
+        named = ", ".join(lacking[:_MOST_FEATURES_NAMED])
+        return f"it was compiled for CPU features that this host lacks ({named}{more})"
+    return ""
+
+
+@functools.cache
+def cpu_topology() -> bytes:
+    """jaxlib's description of this CPU, with which a service can compile for it; or nothing."""
+    release = tuple(int(part) for part in _jaxlib_version().split(".")[:3] if part.isdecimal())
+    if release < (0, 11, 2):
+        return b""
+    from jaxlib import xla_client
+
+    client = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    topology = xla_client.get_topology_for_devices(client.local_devices())
+    return bytes(topology.serialize())  # type: ignore[attr-defined, unused-ignore]
+
+
+@functools.cache
+def _jaxlib_version() -> str:
+    try:
+        return metadata.version("jaxlib")
+    except metadata.PackageNotFoundError:
+        return ""
