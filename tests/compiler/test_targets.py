@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from graphkiln.compiler import targets
+from graphkiln.compiler.fingerprints import fingerprint
 from graphkiln.errors import InvalidInput
 
 
@@ -40,22 +41,22 @@ def test_a_target_without_its_compiler_names_the_extra(monkeypatch):
 
 
 def test_fingerprints_tell_targets_and_flags_apart(monkeypatch):
-    plain = [targets.fingerprint(target) for target in targets.TARGETS]
+    plain = [fingerprint(target) for target in targets.TARGETS]
     monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_max_isa=AVX")
-    flagged = [targets.fingerprint(target) for target in targets.TARGETS]
+    flagged = [fingerprint(target) for target in targets.TARGETS]
     assert len({*plain, *flagged}) == 2 * len(targets.TARGETS)
 
 
 def test_only_the_cpu_fingerprint_describes_the_host():
-    assert "\nmachine: " in targets.fingerprint("cpu")
-    assert "\nmachine: " not in targets.fingerprint("cuda:sm_90")
-    assert "\nnvidia-cuda-nvcc: " in targets.fingerprint("cuda:sm_90")
+    assert "\nmachine: " in fingerprint("cpu")
+    assert "\nmachine: " not in fingerprint("cuda:sm_90")
+    assert "\nnvidia-cuda-nvcc: " in fingerprint("cuda:sm_90")
 
 
 def test_another_process_has_the_same_fingerprint_without_importing_jax():
     program = (
-        "import sys; from graphkiln.compiler.targets import fingerprint;"
+        "import sys; from graphkiln.compiler.fingerprints import fingerprint;"
         "sys.stdout.write(fingerprint('cpu')); assert 'jaxlib' not in sys.modules"
     )
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert output == targets.fingerprint("cpu")
+    assert output == fingerprint("cpu")

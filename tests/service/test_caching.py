@@ -51,6 +51,19 @@ def test_different_requests_share_the_executable_of_an_equal_cluster(server):
     assert server.metric(COMPILES) == before + 1
 
 
+def test_after_an_edit_only_the_changed_cluster_compiles(server):
+    graph = two_clusters(14)
+    before = server.compile(graph, fetch="z", policy="all")
+    compiles = server.metric(COMPILES)
+    after = server.compile(graph.replace(b"Sigmoid", b"Softsign"), fetch="z", policy="all")
+    old, new = (
+        {each["digest"] for each in result["artifacts"] if each["kind"] == "executable"}
+        for result in (before, after)
+    )
+    assert (len(new), len(new - old)) == (2, 1)
+    assert server.metric(COMPILES) == compiles + 1
+
+
 def test_another_option_is_another_request(server):
     graph = unique(layer(3))
     changes = [{}, {"semantics": "xla"}, {"fetch": "active"}, {"target": "none"}]

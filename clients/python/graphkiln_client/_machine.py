@@ -2,6 +2,7 @@
 
 import functools
 from importlib import metadata
+from typing import Any
 
 from graphkiln_client._processor import FEATURE_FIELDS, as_lines, from_lines, this_processor
 from graphkiln_client.v1 import kiln_pb2
@@ -51,9 +52,9 @@ def cpu_topology() -> bytes:
         return b""
     from jaxlib import xla_client
 
-    client = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
-    topology = xla_client.get_topology_for_devices(client.local_devices())
-    return bytes(topology.serialize())  # type: ignore[attr-defined, unused-ignore]
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    topology: Any = xla_client.get_topology_for_devices(client.local_devices())
+    return bytes(topology.serialize())
 
 
 @functools.cache

@@ -8,7 +8,8 @@ from google.protobuf.message import DecodeError
 from prometheus_client import CollectorRegistry
 
 from graphkiln.api.settings import Settings
-from graphkiln.compiler.targets import Processor, job_processor, parse_targets
+from graphkiln.compiler.fingerprints import Processor, job_processor
+from graphkiln.compiler.targets import parse_targets
 from graphkiln.errors import InvalidInput, KilnError
 from graphkiln.ir import protos
 from graphkiln.jobs import keys, tasks
@@ -139,10 +140,17 @@ def _processor_of(job: kiln_pb2.Job | None) -> Processor | None:
 
 def _check_debug_info(debug_info: bytes) -> None:
     """Here and not in the worker, where it would also fail the requests that share the work."""
+    parsed = protos.GraphDef().debug_info
     try:
-        protos.GraphDef().debug_info.ParseFromString(debug_info)
+        parsed.ParseFromString(debug_info)
     except DecodeError:
         raise InvalidInput("`debug_info` is not a serialized GraphDebugInfo.") from None
+    frames = [*parsed.frames_by_id.values()]
+    frames += (frame for trace in parsed.traces.values() for frame in trace.file_line_cols)
+    texts = [*parsed.files, *(text for frame in frames for text in (frame.func, frame.code))]
+    # A proto2 string that is not UTF-8 parses, and reads as bytes.
+    if any(isinstance(text, bytes) for text in texts):
+        raise InvalidInput("`debug_info` holds text that is not UTF-8.")
 
 
 async def in_thread(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:

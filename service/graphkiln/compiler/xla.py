@@ -16,14 +16,31 @@ from jax.interpreters.mlir import make_ir_context
 from jaxlib import xla_client
 from numpy.typing import NDArray
 
+from graphkiln.compiler import wire
 from graphkiln.compiler.gpus import GPUS
 from graphkiln.compiler.stacking import PROGRAM, Stacking, stacked_main
-from graphkiln.compiler.targets import CPU, CUDA_ASSEMBLER, CUDA_PLUGIN, check_target
+from graphkiln.compiler.targets import (
+    CPU,
+    CUDA_ASSEMBLER,
+    CUDA_PLUGIN,
+    check_target,
+    installed_version,
+)
 from graphkiln.errors import InvalidInput, KilnError
 
 _LONGEST_DIAGNOSTIC = 1500
 _KEPT_WHEN_STACKED = ("sym_name", "function_type")
 """The other attributes describe the old `main`: its aliases, and its parameters' layouts."""
+
+_KNOWN_FORMATS = ("0.10.2", "0.11.2", "0.12.1")
+"""The jaxlib versions whose serialized CPU executables have been tested with these numbers."""
+_PATH_TO_HLO_MODULE = (1, 1, 1)
+_COMPUTATIONS = 3  # of HloModuleProto
+_INSTRUCTIONS, _COMPUTATION_ID = 2, 5  # of HloComputationProto
+_OPCODE, _FUSION_KIND, _CALLED_IDS, _BACKEND_CONFIG = 2, 11, 38, 43  # of HloInstructionProto
+_LOOP = b"kLoop"
+_IN_PLACE_OPCODES = (b"dynamic-update-slice", b"scatter")
+"""A fusion with one may share its operand's buffer, which the loader learns from its body."""
 
 
 class CompileError(KilnError):
@@ -42,9 +59,7 @@ def compile_executable(
         module = _prepared_module(stablehlo, stacking)
         if target != CPU:
             return _compile_for_gpu(module, target)
-        if cpu_topology:
-            return _compile_ahead(module, _described_cpu(cpu_topology), xla_client.CompileOptions())
-        return _compile_for_cpu(module)
+        return _without_fusion_bodies(_compile_for_cpu(module, cpu_topology))
     except (ir.MLIRError, jax.errors.JaxRuntimeError) as error:
         diagnostic = str(error)[:_LONGEST_DIAGNOSTIC]
         raise CompileError(f"XLA cannot compile the program for {target}: {diagnostic}") from error
@@ -122,11 +137,58 @@ def _stack(module: Any, stacking: Stacking) -> None:
             module.body.append(function)
 
 
-def _compile_for_cpu(module: Any) -> bytes:
+def _compile_for_cpu(module: Any, topology: bytes) -> bytes:
+    if topology:
+        return _compile_ahead(module, _described_cpu(topology), xla_client.CompileOptions())
     client = _cpu_client()
     devices = xla_client.DeviceList((client.local_devices()[0],))
     loaded = client.compile_and_load(module, devices, xla_client.CompileOptions())
     return bytes(client.serialize_executable(loaded))
+
+
+def _without_fusion_bodies(executable: bytes) -> bytes:
+    """Drops the HLO of the loop fusions, which takes most of the time of loading an executable.
+
+    Their machine code is there already, and the loader reads them only to place buffers again.
+    """
+    if installed_version("jaxlib") not in _KNOWN_FORMATS:
+        return executable
+    header_size, header_start = wire.read_varint(executable)
+    start = header_start + header_size
+    body = wire.edited(executable[start:], _PATH_TO_HLO_MODULE, _fusions_as_opaque_calls)
+    return executable[:start] + body
+
+
+def _fusions_as_opaque_calls(module: bytes) -> bytes:
+    computations = {
+        wire.first(field.value, _COMPUTATION_ID): field.value
+        for field in wire.fields(module)
+        if field.number == _COMPUTATIONS
+    }
+    in_place = [wire.delimited(_OPCODE, opcode) for opcode in _IN_PLACE_OPCODES]
+    dropped = set()
+
+    def opaque(instruction: bytes) -> bytes:
+        if _LOOP not in instruction or wire.first(instruction, _FUSION_KIND) != _LOOP:
+            return instruction
+        body = wire.first(instruction, _CALLED_IDS)
+        if any(opcode in computations[body] for opcode in in_place):
+            return instruction
+        dropped.add(body)
+        replaced = (_OPCODE, _FUSION_KIND, _CALLED_IDS, _BACKEND_CONFIG)
+        kept = (field.whole for field in wire.fields(instruction) if field.number not in replaced)
+        return b"".join(kept) + wire.delimited(_OPCODE, b"custom-call")
+
+    callers = {
+        key: wire.edited(computation, [_INSTRUCTIONS], opaque)
+        for key, computation in computations.items()
+        if _LOOP in computation
+    }
+    parts = [field.whole for field in wire.fields(module) if field.number != _COMPUTATIONS]
+    for key, computation in (computations | callers).items():
+        if key not in dropped:
+            parts.append(wire.delimited(_COMPUTATIONS, computation))
+    return b"".join(parts)
 
 
 def _compile_for_gpu(module: Any, target: str) -> bytes:

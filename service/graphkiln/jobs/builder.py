@@ -6,8 +6,9 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple, TypeVar
 
+from graphkiln.compiler.fingerprints import Processor, fingerprint
 from graphkiln.compiler.stacking import Stacking
-from graphkiln.compiler.targets import CPU, Processor, fingerprint
+from graphkiln.compiler.targets import CPU
 from graphkiln.errors import KilnError
 from graphkiln.jobs import keys, records, tasks
 from graphkiln.jobs.engine import Engine, Progress, Task

@@ -6,8 +6,8 @@ from importlib import metadata
 from pathlib import Path
 
 import graphkiln
+from graphkiln.compiler.fingerprints import fingerprint
 from graphkiln.compiler.stacking import Stacking
-from graphkiln.compiler.targets import fingerprint
 from graphkiln.jobs.submission import Submission
 from graphkiln.store.digests import digest_of, key_of
 from graphkiln_client.v1 import kiln_pb2

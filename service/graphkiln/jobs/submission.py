@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from graphkiln.compiler.targets import Processor
+from graphkiln.compiler.fingerprints import Processor
 from graphkiln.options import Options
 
 
