@@ -61,11 +61,11 @@ def wide_with_many_fetches(writer, size):
 
 def transformer_request():
     import tensorflow as tf
-    import workloads
+
+    from benchmarks import workloads
 
     step, batch = workloads.train_step("transformer")
     concrete = tf.function(step).get_concrete_function(*batch)
-    concrete = tf.function(step).get_concrete_function(*batch)  # now with the optimizer's slots
     graph = tf.compat.v1.GraphDef(library=concrete.graph.as_graph_def().library)
     graph.library.function.append(concrete.function_def)
     variables = {id(each.handle): each for each in concrete.variables}

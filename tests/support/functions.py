@@ -103,16 +103,25 @@ def outcome(function, *args):
         return type(error)
 
 
-def assert_same_steps(build, send, **options):
-    """Runs two builds of a program side by side. `build` gives (function, calls, variables)."""
+def assert_steps_agree(build, wrap):
+    """Runs two builds of a program side by side, under `tf.function` and under `wrap`.
+
+    `build` gives (function, calls, variables). Returns the wrapped function and the step count.
+    """
     plain, plain_calls, plain_variables = build()
     function, calls, variables = build()
-    plain, rewritten = tf.function(plain), Rewritten(function, send, **options)
+    plain, wrapped = tf.function(plain), wrap(function)
     for plain_args, args in zip(plain_calls, calls, strict=True):
-        expected, actual = outcome(plain, *plain_args), outcome(rewritten, *args)
+        expected, actual = outcome(plain, *plain_args), outcome(wrapped, *args)
         if isinstance(expected, type) or isinstance(actual, type):
             assert actual is expected
             actual = expected = []
         for pair in zip([*actual, *variables], [*expected, *plain_variables], strict=True):
             assert_close(*(each.numpy() for each in pair))
+    return wrapped, len(calls)
+
+
+def assert_same_steps(build, send, **options):
+    """Returns what `send` gave for each trace."""
+    rewritten, _ = assert_steps_agree(build, lambda function: Rewritten(function, send, **options))
     return rewritten.results

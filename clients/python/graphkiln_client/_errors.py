@@ -14,3 +14,7 @@ class ServiceUnavailable(KilnError):
 
     def __init__(self, message: str, code: str = "UNAVAILABLE") -> None:
         super().__init__(message, code)
+
+
+class KilnWarning(UserWarning):
+    """A function runs in a slower way than was asked for, with the same results."""

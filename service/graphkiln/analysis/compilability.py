@@ -13,7 +13,6 @@ from graphkiln.options import Options
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge import definitions
 
-_JIT_DEVICES = {"cpu": "XLA_CPU_JIT", "cuda": "XLA_GPU_JIT"}
 _HOST_ONLY = kinds.PLACEHOLDERS | kinds.REF_VARIABLES | {"_Retval", "VarHandleOp"}
 _HOST_ATTRS = ("_xla_outside_compilation", "_kernel", "_scoped_allocator", "_forward_from")
 _STRUCTURAL = kinds.IDENTITIES | {kinds.ARG, "Const", "NoOp"}
@@ -59,7 +58,7 @@ class Compilability:
         self._table = inference.table
         self._options = options
         self.treatments = Treatments(inference, options)
-        self._kernels = [definitions.xla_kernels(_JIT_DEVICES[k]) for k in target_kinds(options)]
+        self._kernels = [definitions.xla_kernels(each) for each in target_kinds(options)]
         self.refusals: dict[Node, Refusal] = {}
         self._checked: set[Node] = set()
 

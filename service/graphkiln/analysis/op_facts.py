@@ -32,7 +32,7 @@ _LONGEST_SIZES = 32
 class OpFacts:
     def __init__(self) -> None:
         self._shape_functions = ShapeFunctions()
-        self._xla_ops = definitions.xla_kernels("XLA_CPU_JIT")
+        self._xla_ops = definitions.xla_kernels()
         self.errors: dict[Node, str] = {}
         """What TensorFlow's shape function had against a node."""
 

@@ -17,6 +17,8 @@ MAX_NODES = 2_000_000
 """Counted with each call replaced by its callee's nodes."""
 
 _EXPLICIT_SCALARS_SINCE = 22
+_ARG_DEVICE = "_graphkiln_device"
+"""A job names its variables' devices in this attribute, so that no cluster spans two."""
 _PORT = re.compile(r"(.*):([0-9]{1,6})", re.DOTALL)
 
 
@@ -107,6 +109,9 @@ class Importer:
         args: dict[str, list[Tensor]] = {}
         for name, dtype in zip(signature.input_names, signature.input_dtypes, strict=True):
             arg = Node(graph.fresh_name(name), kinds.ARG, dtypes=(dtype,), origin=origin)
+            if len(graph.args) in definition.arg_attr:
+                placed = definition.arg_attr[len(graph.args)].attr.get(_ARG_DEVICE)
+                arg.device = placed.s.decode(errors="replace") if placed else ""
             args.setdefault(name, []).append(Tensor(arg))
             by_name.setdefault(name, arg)
             graph.args.append(arg)

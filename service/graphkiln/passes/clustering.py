@@ -90,9 +90,9 @@ class Clustering:
         return [group for group, verdict in pairs if not verdict], dissolved
 
     def device(self, node: Node) -> str:
-        """Its own device or, since an op runs where its variable is, that of its variable."""
+        """That of its variable, since an op runs where its variable is, or else its own."""
         handles = (t.node.device for t in node.inputs if t.dtype == dtypes.RESOURCE)
-        return node.device or next(handles, "")
+        return next(handles, "") or node.device
 
     def _colours(self) -> dict[Node, int]:
         graph = self._graph

@@ -7,10 +7,13 @@ from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.framework import kernels
 from tensorflow.python.util import pywrap_xla_ops
 
+from graphkiln import dtypes
 from graphkiln.ir import protos
 from graphkiln.ir.ops import OpRegistry
 
 VERSION: str = tf.__version__
+
+_NO_INTEGERS_ON_GPUS = ("Conv", "Conv2D", "Conv2DBackpropInput", "ExtractImagePatches")
 
 KernelConstraints = dict[str, frozenset[int]]
 """The dtypes that one kernel takes, by type attribute."""
@@ -26,9 +29,20 @@ def op_registry() -> OpRegistry:
 
 
 @functools.cache
-def xla_kernels(device_type: str) -> dict[str, list[KernelConstraints]]:
-    """The kernels of `XLA_CPU_JIT` or `XLA_GPU_JIT`, by op."""
-    pywrap_xla_ops.get_cpu_kernel_names()  # registers the XLA kernels of every device
+def xla_kernels(target: str = "cpu") -> dict[str, list[KernelConstraints]]:
+    """The kernels by op, for `cpu` or `cuda`.
+
+    Lowering always runs the CPU's kernels, so a GPU has those less what it lacks. TensorFlow's own
+    list for the GPU is of no use here: it stays empty in a process that has already run an op.
+    """
+    found = registered_kernels("XLA_CPU_JIT")
+    for op in _NO_INTEGERS_ON_GPUS if target == "cuda" else ():
+        found[op] = [each | {"T": each["T"] - dtypes.INTEGERS} for each in found[op]]
+    return found
+
+
+def registered_kernels(device_type: str) -> dict[str, list[KernelConstraints]]:
+    pywrap_xla_ops.get_cpu_kernel_names()  # registers the XLA kernels
     listed = protos.KernelList.FromString(kernels.get_all_registered_kernels().SerializeToString())
     found: dict[str, list[KernelConstraints]] = {}
     for kernel in listed.kernel:

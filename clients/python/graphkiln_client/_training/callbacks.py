@@ -1,0 +1,171 @@
+"""Replaces each XlaLaunch by the nodes that run its executable.
+
+The job's variables stay the truth. Each step reads them, stacks the small ones, calls back into
+Python, and assigns what comes back, all under one lock, so that concurrent steps lose no update.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import tensorflow as tf
+
+from graphkiln_client._training.request import MAIN
+
+if TYPE_CHECKING:
+    from graphkiln_client._training.cluster_runner import ClusterRunner
+
+_LOCK = b"graphkiln_variables"
+
+
+def called_from(function: Any, functions: dict[str, Any]) -> list[str]:
+    """The functions that one needs, each after those that it needs itself."""
+    found: dict[str, None] = {}
+    for node in function.node_def:
+        named = [each.name for attr in node.attr.values() for each in (attr.func, *attr.list.func)]
+        for name in (node.op, *named):
+            if name in functions and name not in found:
+                found.update(dict.fromkeys([*called_from(functions[name], functions), name]))
+    return list(found)
+
+
+def with_callbacks(functions: dict[str, Any], runners: Sequence["ClusterRunner"]) -> dict[str, Any]:
+    """Changes the functions that call clusters, and renames those that TensorFlow might share."""
+    by_call = {(each.layout.cluster.caller, each.layout.cluster.name): each for each in runners}
+    renamed: dict[str, str] = {}
+    for name in (*called_from(functions[MAIN], functions), MAIN):
+        function = functions[name]
+        calls = [node for node in function.node_def if (name, node.name) in by_call]
+        if calls:
+            _replace_calls(function, [(node, by_call[name, node.name]) for node in calls])
+        elif not renamed:
+            continue
+        # A body's name follows from its old contents, which had no token of this job in them.
+        if _rename_callees(function, renamed) or calls:
+            renamed[name] = f"{name}_{runners[0].token}"
+    renamed.pop(MAIN, None)
+    for name, new_name in renamed.items():
+        functions[name].signature.name = new_name
+    return {renamed.get(name, name): function for name, function in functions.items()}
+
+
+def _rename_callees(function: Any, renamed: dict[str, str]) -> bool:
+    changed = False
+    for node in function.node_def if renamed else ():
+        changed |= node.op in renamed
+        node.op = renamed.get(node.op, node.op)
+        for attr in node.attr.values():
+            for callee in (attr.func, *attr.list.func):
+                if callee.name in renamed:
+                    callee.name, changed = renamed[callee.name], True
+    return changed
+
+
+def _replace_calls(function: Any, calls: list[tuple[Any, "ClusterRunner"]]) -> None:
+    names = {node.name for node, _ in calls}
+
+    def reference(text: str) -> str:
+        node, _, port = text.partition(":results:")
+        return f"{node}:output:{port}" if port and node in names else text
+
+    for node in function.node_def:
+        node.input[:] = map(reference, node.input)
+    for key in list(function.ret):
+        function.ret[key] = reference(function.ret[key])
+    for node, runner in calls:
+        _Call(function, node, runner).write()
+    function.signature.is_stateful = True
+
+
+class _Call:
+    def __init__(self, function: Any, launch: Any, runner: "ClusterRunner") -> None:
+        self._function = function
+        self._launch = launch
+        self._layout = runner.layout
+        self._token = runner.token
+        self._inputs = [each for each in launch.input if each[0] != "^"]
+
+    def write(self) -> None:
+        layout, launch = self._layout, self._launch
+        # A variable is read only once the cluster could start, as XlaLaunch would read it.
+        ready = [each for each in launch.input if each[0] == "^"]
+        ready += sorted({"^" + each.partition(":")[0] for each in self._inputs if ":" in each})
+        lock = ""
+        if layout.needs_lock:
+            mutex = self._add("MutexV2", [], shared_name=_LOCK)
+            lock = self._add("MutexLock", [f"{mutex}:resource:0", *ready])
+            ready = [f"^{lock}"]
+        passed = [*self._inputs[: layout.tensors], *self._stacked_variables(ready), *ready]
+        call = self._add(
+            "EagerPyFunc",
+            passed,
+            token=self._token.encode(),
+            Tin=layout.input_dtypes,
+            Tout=layout.output_dtypes,
+            is_async=False,
+        )
+        outputs = [f"{call}:output:{index}" for index in range(len(layout.output_dtypes))]
+        count = len(layout.result_dtypes)
+        done = [f"^{call}", *self._assignments(outputs[count:])]
+        if lock:
+            done = ["^" + self._add("ConsumeMutexLock", [f"{lock}:mutex_lock:0", *done])]
+        launch.op = "IdentityN" if count else "NoOp"
+        launch.input[:] = [*outputs[:count], *done]
+        launch.ClearField("attr")
+        if count:
+            set_attrs(launch, T=layout.result_dtypes)
+        if launch.name not in self._function.control_ret.values():
+            self._function.control_ret[f"{launch.name}/done"] = launch.name
+            self._function.signature.control_output.append(f"{launch.name}/done")
+
+    def _stacked_variables(self, ready: list[str]) -> list[str]:
+        layout = self._layout
+        pairs = list(zip(layout.stacks, layout.stack_dtypes, strict=True))
+        read = {p: dtype for stack, dtype in pairs if not stack.donated for p in stack.arguments}
+        values = {}
+        if read:
+            handles = [self._inputs[position] for position in read]
+            node = self._add(
+                "_ReadVariablesOp", [*handles, *ready], N=len(read), dtypes=list(read.values())
+            )
+            values = {position: f"{node}:values:{i}" for i, position in enumerate(read)}
+        stacked = []
+        for stack, dtype in pairs:
+            parts = [values.get(position, self._inputs[position]) for position in stack.arguments]
+            if len(parts) > 1:
+                parts = [self._add("Pack", parts, N=len(parts), T=dtype, axis=0) + ":output:0"]
+            stacked += parts
+        return stacked
+
+    def _assignments(self, updates: list[str]) -> Iterable[str]:
+        layout = self._layout
+        pairs = zip(layout.stacks, layout.stack_dtypes, strict=True)
+        returned = [(stack, dtype) for stack, dtype in pairs if stack.updated and not stack.donated]
+        for (stack, dtype), update in zip(returned, updates, strict=True):
+            parts, count = [update], len(stack.arguments)
+            if count > 1:
+                node = self._add("Unpack", parts, num=count, T=dtype, axis=0)
+                parts = [f"{node}:output:{index}" for index in range(count)]
+            for position, part in zip(stack.arguments, parts, strict=True):
+                yield "^" + self._add(
+                    "AssignVariableOp", [self._inputs[position], part], dtype=dtype
+                )
+
+    def _add(self, op: str, inputs: list[str], **attrs: Any) -> str:
+        name = f"{self._launch.name}/{op}_{len(self._function.node_def)}"
+        # The one lock has to be on one device.
+        device = "/device:CPU:0" if "Mutex" in op else self._launch.device
+        node = self._function.node_def.add(name=name, op=op, input=inputs, device=device)
+        set_attrs(node, **attrs)
+        return name
+
+
+def set_attrs(node: Any, **attrs: Any) -> None:
+    for key, value in attrs.items():
+        attr = node.attr[key]
+        if isinstance(value, list):
+            attr.list.SetInParent()
+            attr.list.type.extend(each.as_datatype_enum for each in value)
+        elif isinstance(value, tf.DType):
+            attr.type = value.as_datatype_enum
+        else:
+            setattr(attr, {bool: "b", int: "i", bytes: "s"}[type(value)], value)

@@ -1,0 +1,83 @@
+"""Which tensors go into a cluster's callback, and which come out."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from graphkiln_client._training import request
+from graphkiln_client.v1 import report_pb2
+
+_SMALLEST_DONATED = 1 << 20
+"""In bytes; the service donates no smaller variable."""
+
+
+def _shape(spec: str) -> request.Shape:
+    _, bracket, sizes = spec.rstrip("]").partition("[")
+    if not bracket:
+        return None
+    return tuple(None if size == "?" else int(size) for size in sizes.split(",") if size)
+
+
+class Layout:
+    def __init__(self, cluster: report_pb2.Cluster, signature: Any) -> None:
+        self.cluster = cluster
+        kinds = [argument.kind for argument in cluster.arguments]
+        self.constants = kinds.count("constant")
+        self.tensors = len(kinds) - kinds.count("resource")
+        self.stacks = list(cluster.stacks)
+        self.stack_dtypes = [self._dtype(stack.arguments[0]) for stack in self.stacks]
+        self.result_dtypes = [tf.as_dtype(arg.type) for arg in signature.output_arg]
+        self.input_dtypes = [tf.as_dtype(arg.type) for arg in signature.input_arg[: self.tensors]]
+        self.output_dtypes = list(self.result_dtypes)
+        self.donated: dict[int, tuple[Any, int]] = {}
+        """For the position of a handle, its variable's dtype and the executable's output for it."""
+        output = len(self.result_dtypes)
+        for stack, dtype in zip(self.stacks, self.stack_dtypes, strict=True):
+            if stack.donated:
+                self.donated[len(self.input_dtypes)] = dtype, output
+            elif stack.updated:
+                self.output_dtypes.append(dtype)
+            self.input_dtypes.append(tf.resource if stack.donated else dtype)
+            output += stack.updated
+
+    @property
+    def needs_lock(self) -> bool:
+        """Whether another step could lose its updates, or empty a variable that it reads."""
+        return any(
+            stack.updated or self._bytes(stack.arguments[0]) >= _SMALLEST_DONATED
+            for stack in self.stacks
+        )
+
+    def key(self, args: Sequence[Any]) -> Hashable:
+        values = tuple(each.numpy().tobytes() for each in args[: self.constants])
+        return tuple([each._shape_tuple() for each in args]), values
+
+    def bound_key(self) -> Hashable:
+        """The key of the inputs that the cluster came lowered for."""
+        arguments = self.cluster.arguments
+        shapes = [_shape(argument.spec) for argument in arguments[: self.tensors]]
+        for stack in self.stacks:
+            shape = _shape(arguments[stack.arguments[0]].spec) or ()
+            count = len(stack.arguments)
+            shapes.append(() if stack.donated else (count, *shape) if count > 1 else shape)
+        return tuple(shapes), tuple(each.content for each in self.cluster.binding.constants)
+
+    def specs(self, args: Sequence[Any]) -> list[str]:
+        specs = [argument.spec for argument in self.cluster.arguments]
+        for position, each in enumerate(args[: self.tensors]):
+            specs[position] = request.spec(each.dtype, each._shape_tuple())
+        for stack, each in zip(self.stacks, args[self.tensors :], strict=True):
+            shape = each._shape_tuple()[len(stack.arguments) > 1 :]
+            for position in () if stack.donated else stack.arguments:
+                specs[position] = "resource:" + request.spec(each.dtype, shape)
+        return specs
+
+    def _dtype(self, position: int) -> Any:
+        spec = self.cluster.arguments[position].spec
+        return tf.as_dtype(spec.removeprefix("resource:").partition("[")[0])
+
+    def _bytes(self, position: int) -> int:
+        shape = _shape(self.cluster.arguments[position].spec) or ()
+        return int(math.prod(size or 0 for size in shape) * self._dtype(position).size)

@@ -1,0 +1,136 @@
+"""Describes a trace and one call of it to the service. No tensor's value is ever read."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow.python.ops import handle_data_util
+from tensorflow.python.util import tf_stack
+
+from graphkiln_client._training.hooks import Trace
+from graphkiln_client._training.settings import Settings
+from graphkiln_client.v1 import kiln_pb2
+
+MAIN = "traced"
+"""In place of the function's own name, whose number depends on what the job traced before."""
+
+Shape = tuple[int | None, ...] | None
+
+# A program declares these ops' shapes with set_shape, which a FunctionDef does not record.
+_OPAQUE_WORDS = ("PyFunc", "Decode", "ParseTensor")
+
+
+class Signature(NamedTuple):
+    """What may differ between two calls of one trace and still matters to the compiler."""
+
+    shapes: tuple[tuple[int, Shape], ...] = ()
+    """By position, for the arguments whose shape the trace left open."""
+    aliases: tuple[tuple[int, ...], ...] = ()
+    devices: tuple[tuple[int, str], ...] = ()
+
+
+class Inputs:
+    """A trace's arguments, and which of them each call has to look at."""
+
+    def __init__(self, trace: Trace) -> None:
+        placeholders = trace.graph.inputs
+        self._handles = [i for i, each in enumerate(placeholders) if each.dtype == tf.resource]
+        captured = len(placeholders) - len(trace.graph.internal_captures)
+        # TensorFlow captures a variable once, but it does not notice one that is also passed.
+        self._may_alias = len(self._handles) > 1 and self._handles[0] < captured
+        self._open = [
+            position
+            for position, each in enumerate(placeholders)
+            if each.dtype not in (tf.resource, tf.variant) and not each.shape.is_fully_defined()
+        ]
+        self.is_seeded = bool(self._open) and _draws_from_a_seed(trace)
+        if self.is_seeded:
+            # The op's sequence lives in its kernel, so every shape has to share one function.
+            self._open = []
+
+    def signature(self, args: Sequence[Any]) -> Signature:
+        shapes = tuple((position, args[position]._shape_tuple()) for position in self._open)
+        groups: dict[int, list[int]] = {}
+        for position in self._handles if self._may_alias else ():
+            groups.setdefault(id(args[position]), []).append(position)
+        return Signature(shapes, tuple(tuple(each) for each in groups.values() if len(each) > 1))
+
+    def with_devices(self, signature: Signature, args: Sequence[Any]) -> Signature:
+        devices = tuple((position, args[position].device) for position in self._handles)
+        spread = len({device for _, device in devices if device}) > 1
+        return signature._replace(devices=devices) if spread else signature
+
+
+def graph_of(trace: Trace, signature: Signature) -> Any:
+    graph = tf.compat.v1.GraphDef()
+    graph.versions.producer = tf.version.GRAPH_DEF_VERSION
+    for each in (*sorted(trace.children, key=lambda child: child.name), trace):
+        function = graph.library.function.add()
+        function.CopyFrom(each.cached_definition)
+        function.signature.control_output.sort()
+        _note_declared_shapes(function, each._cached_graph)
+    function.signature.name = MAIN
+    for name in ("forward_function_name", "backward_function_name"):
+        function.attr.pop(name, None)
+    for position, device in signature.devices:
+        function.arg_attr[position].attr["_graphkiln_device"].s = device.encode()
+    return graph
+
+
+def options_of(trace: Trace, signature: Signature, settings: Settings) -> kiln_pb2.CompileOptions:
+    shapes = dict(signature.shapes)
+    return kiln_pb2.CompileOptions(
+        function=MAIN,
+        args=[
+            _argument_spec(each, shapes.get(position))
+            for position, each in enumerate(trace.graph.inputs)
+        ],
+        aliases=[",".join(map(str, group)) for group in signature.aliases],
+        policy=settings.policy,
+        semantics=settings.semantics,
+        layout="stacked",
+    )
+
+
+def stack_traces(trace: Trace) -> Any:
+    """A GraphDebugInfo for the graph of `graph_of`."""
+    builder = tf_stack.GraphDebugInfoBuilder()
+    for each in (*trace.children, trace):
+        name = MAIN if each is trace else each.name.decode()
+        builder.AppendGraphDebugInfo(name, each.graph_debug_info)
+    return builder.Build()
+
+
+def spec(dtype: Any, shape: Shape) -> str:
+    if shape is None:
+        return str(dtype.name)
+    return f"{dtype.name}[{','.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def _argument_spec(placeholder: Any, given: Shape) -> str:
+    if placeholder.dtype != tf.resource:
+        return spec(placeholder.dtype, placeholder._shape_tuple() if given is None else given)
+    held = handle_data_util.get_resource_handle_data(placeholder).shape_and_type
+    if len(held) != 1 or not held[0].dtype:
+        return "resource"
+    shape = tf.TensorShape(held[0].shape)
+    return "resource:" + spec(tf.as_dtype(held[0].dtype), None if shape.rank is None else (*shape,))
+
+
+def _note_declared_shapes(function: Any, graph: Any) -> None:
+    ops = {node.op for node in function.node_def}
+    opaque = {op for op in ops if any(word in op for word in _OPAQUE_WORDS)}
+    for node in function.node_def if opaque and graph is not None else ():
+        if node.op in opaque:
+            shapes = [
+                each.shape.as_proto() for each in graph.get_operation_by_name(node.name).outputs
+            ]
+            node.attr["_output_shapes"].CopyFrom(tf.compat.v1.AttrValue(list={"shape": shapes}))
+
+
+def _draws_from_a_seed(trace: Trace) -> bool:
+    return any(
+        "seed2" in node.attr and (node.attr["seed"].i or node.attr["seed2"].i)
+        for each in (trace, *trace.children)
+        for node in each.definition.node_def
+    )

@@ -1,0 +1,99 @@
+"""The job's variables stay the truth."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support.functions import assert_close
+
+pytestmark = pytest.mark.filterwarnings("error::graphkiln_client.KilnWarning")
+
+SMALL, DONATED = 4, 2**24
+
+
+@pytest.mark.parametrize("size", [SMALL, DONATED])
+def test_reads_assignments_and_restores_between_steps_just_work(compiled, size, tmp_path):
+    variables = [tf.Variable(tf.fill([size], start)) for start in (0.0, 10.0)]
+    first, second = variables
+
+    @compiled
+    def step(x):
+        for each in variables:
+            each.assign(2 * each + x)
+
+    def values():
+        return [(float(tf.reduce_min(each)), float(tf.reduce_max(each))) for each in variables]
+
+    one = tf.constant(1.0)
+    step(one)
+    stacks = step.explain().clusters[0].stacks
+    assert [each.donated for each in stacks] == ([False] if size == SMALL else [True, True])
+    earlier = first.read_value()
+    checkpoint = tf.train.Checkpoint(variables=variables)
+    saved = checkpoint.save(tmp_path / "checkpoint")
+    step(one)
+    step(one)
+    assert values() == [(7, 7), (87, 87)]
+    assert float(tf.reduce_max(earlier)) == 1
+    first.assign_add(tf.ones(size))
+    second.scatter_update(tf.IndexedSlices([0.0], [1]))
+    step(one)
+    assert values() == [(17, 17), (1, 175)]
+    checkpoint.restore(saved)
+    step(one)
+    assert values() == [(3, 3), (43, 43)]
+
+
+def test_concurrent_calls_lose_no_update(compiled):
+    count, total = tf.Variable(0.0), tf.Variable(tf.zeros([3, 3]))
+
+    def add(x):
+        count.assign_add(1.0)
+        total.assign_add(x @ x)
+
+    first, second = compiled(add), compiled(add)
+    callers = [first, second, tf.function(lambda x: first(x)), first]
+    with ThreadPoolExecutor(len(callers)) as threads:
+        list(threads.map(lambda call: [call(tf.eye(3)) for _ in range(200)], callers))
+    assert count.numpy() == 800
+    assert_close(total, 800 * tf.eye(3))
+
+
+DTYPES = ["bool", "bfloat16", "float16", "float64", "int8", "int32", "int64", "uint32", "complex64"]
+
+
+def test_every_dtype_and_shape_crosses_intact(compiled, runtime):
+    values = [
+        tf.cast(tf.reshape(tf.range(np.prod(shape, dtype=int)) % 3, shape), dtype)
+        for dtype in DTYPES
+        for shape in ((), (0, 2), (3,), (3,))
+    ]
+    variables = [tf.Variable(tf.zeros_like(each)) for each in values]
+
+    @compiled
+    def swap(values, x):
+        before = [each.read_value() for each in variables]
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(tf.reshape(value, variable.shape))
+        return [tf.reshape(each, [-1]) for each in before], x @ x
+
+    swap(values, tf.eye(2))
+    before, _ = swap([tf.zeros_like(each) for each in values], tf.eye(2))
+    for actual, expected in zip(before, values, strict=True):
+        assert actual.dtype == expected.dtype
+        assert actual.numpy().tolist() == expected.numpy().reshape(-1).tolist()
+    assert swap.calls == {runtime: 2}
+
+
+def test_a_step_that_raises_leaves_the_next_one_free_to_run(compiled):
+    weights = tf.Variable(tf.eye(2))
+
+    @tf.function(input_signature=[tf.TensorSpec([None, None])])
+    def outer(x):
+        return compiled(lambda x: weights.assign_add(tf.matmul(x, weights)))(x)
+
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        outer(tf.ones([2, 3]))
+    assert_close(outer(tf.eye(2)), 2 * tf.eye(2))
