@@ -21,6 +21,7 @@ from graphkiln.jobs.layouts import check_stacks
 from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.pool import WorkerPool
 from graphkiln.jobs.submission import Submission
+from graphkiln.jobs.warm_up import warm_up
 from graphkiln.jobs.worker import Limits
 from graphkiln.options import Options, check_layout
 from graphkiln.specs import Spec
@@ -67,7 +68,7 @@ class Service:
 
     async def warm_up(self) -> None:
         """Starts the workers and measures the cache, which otherwise wait for the first need."""
-        self._engine.start()
+        self._engine.start(warm_up)
         await self._builder.trim()
 
     async def aclose(self) -> None:

@@ -30,8 +30,11 @@ class Engine(Protocol):
     def bytes_written(self) -> int:
         """How much its tasks have added to the store."""
 
-    def start(self) -> None:
-        """Begins to load the workers, which otherwise load when first needed."""
+    def start(self, warm_up: Callable[[], None] | None = None) -> None:
+        """Begins to load the workers, which otherwise load when first needed.
+
+        From then on, a new worker calls `warm_up` before it takes a task.
+        """
 
     async def run(self, task: Task, progress: Progress | None = None) -> bytes:
         """Runs the task or raises a KilnError. Cancelling the call stops the task."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +46,7 @@ class WorkerPool:
         self._cache_dir = cache_dir
         self._limits = limits
         self._metrics = metrics
+        self._warm_up: Callable[[], None] | None = None
         self._closing = False
         self._calls: set[asyncio.Task[Any]] = set()
         self._slots = [_Slot() for _ in range(capacity)]
@@ -61,7 +62,8 @@ class WorkerPool:
     def ready(self) -> bool:
         return any(slot.worker for slot in self._slots)
 
-    def start(self) -> None:
+    def start(self, warm_up: Callable[[], None] | None = None) -> None:
+        self._warm_up = warm_up
         for slot in self._slots:
             if slot.starting is None:
                 self._replace(slot)
@@ -138,7 +140,7 @@ class WorkerPool:
     def _successor_of(self, old: Worker | None) -> Worker:
         if old is not None:
             old.stop()
-        return Worker(self._preload, self._cache_dir, self._limits)
+        return Worker(self._preload, self._cache_dir, self._limits, self._warm_up)
 
 
 def _log_failed_start(starting: asyncio.Future[Worker]) -> None:

@@ -7,7 +7,7 @@ import multiprocessing
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from multiprocessing import forkserver, resource_tracker
@@ -49,8 +49,14 @@ class WorkerFault(JobError):
 class Worker:
     """Has a pool to itself, because a process that dies while idle breaks its whole pebble pool."""
 
-    def __init__(self, preload: Sequence[str], cache_dir: Path, limits: Limits) -> None:
-        """Blocks until the process has imported `preload`."""
+    def __init__(
+        self,
+        preload: Sequence[str],
+        cache_dir: Path,
+        limits: Limits,
+        warm_up: Callable[[], None] | None,
+    ) -> None:
+        """Blocks until the process has imported `preload` and run `warm_up`."""
         self._cache_dir = cache_dir
         self._limits = limits
         context = _fork_server(preload)
@@ -60,7 +66,7 @@ class Worker:
         )
         try:
             self._process = psutil.Process(
-                self._pool.schedule(worker_main.load, (preload,)).result()
+                self._pool.schedule(worker_main.load, (preload, warm_up)).result()
             )
         except Exception as error:
             self._pool.stop()  # type: ignore[no-untyped-call]

@@ -7,7 +7,7 @@ import importlib
 import multiprocessing
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,10 +36,12 @@ def initialize(stage: "ctypes.Array[ctypes.c_char]") -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def load(modules: Sequence[str]) -> int:
+def load(modules: Sequence[str], warm_up: Callable[[], None] | None) -> int:
     """Returns the process id. It imports again because the fork server hides a failed import."""
     for module in modules:
         importlib.import_module(module)
+    if warm_up is not None:
+        warm_up()
     return os.getpid()
 
 
