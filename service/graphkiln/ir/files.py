@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from graphkiln.errors import InvalidInput, quoted, suggestion
 from graphkiln.ir import attrs, protos
+from graphkiln.ir.meta_graphs import collected_nodes, init_nodes, offered_signatures
 from graphkiln.ir.protos import Message
 from graphkiln.options import Options
 from graphkiln.specs import Spec
@@ -21,8 +22,6 @@ _MESSAGES = {
 }
 _MAX_MESSAGE_DEPTH = 100
 _LONGEST_PARSER_MESSAGE = 300
-_INIT_SIGNATURE = "__saved_model_init_op"
-_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 
 
 @dataclass
@@ -38,7 +37,7 @@ class Input:
 
 
 def read_input(data: bytes, options: Options) -> Input:
-    message = _parse(data, options.input_format)
+    message = parse(data, options.input_format)
     meta_graph = None
     if options.input_format == "function_def":
         graph_def = protos.GraphDef(library=protos.FunctionDefLibrary(function=[message]))
@@ -66,7 +65,7 @@ def graph_as_text(graph: bytes) -> str:
     return text_format.MessageToString(protos.GraphDef.FromString(graph))
 
 
-def _parse(data: bytes, input_format: str) -> Message:
+def parse(data: bytes, input_format: str) -> Message:
     if not data.strip():
         raise InvalidInput("The input is empty.")
     try:
@@ -169,7 +168,7 @@ def _serving_graph(model: Message, signature: str) -> Message:
 def _add_signature(found: Input, meta_graph: Message, name: str) -> None:
     """Adds a signature's tensors, and the nodes that a loader runs before it."""
     signatures = meta_graph.signature_def
-    offered = sorted(key for key in signatures if not key.startswith("__"))
+    offered = offered_signatures(meta_graph)
     if name and name not in offered:
         raise InvalidInput(
             f"The model has no signature {quoted(name)}."
@@ -185,11 +184,7 @@ def _add_signature(found: Input, meta_graph: Message, name: str) -> None:
         # Hand-written signatures often leave the shape out, which reads as a scalar.
         found.feeds += [(feed, s if s.shape else None) for feed, s in given if feed not in named]
         found.fetches += [info.name for info in _dense_tensors(signature.outputs)]
-    if _INIT_SIGNATURE in signatures:
-        found.keep += [info.name for info in _dense_tensors(signatures[_INIT_SIGNATURE].outputs)]
-    for collection in _INIT_COLLECTIONS:
-        if collection in meta_graph.collection_def:
-            found.keep += meta_graph.collection_def[collection].node_list.value
+    found.keep += init_nodes(meta_graph) + collected_nodes(meta_graph, "table_initializer")
     if meta_graph.saver_def.restore_op_name:
         found.keep.append(meta_graph.saver_def.restore_op_name)
 

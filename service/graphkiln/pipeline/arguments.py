@@ -4,9 +4,8 @@ from graphkiln import dtypes
 from graphkiln.analysis.facts import Facts
 from graphkiln.analysis.inference import Inference
 from graphkiln.errors import InvalidInput, quoted
-from graphkiln.ir import attrs
 from graphkiln.ir.graph import Graph
-from graphkiln.ir.protos import Message
+from graphkiln.ir.signatures import traced_specs
 from graphkiln.options import Options
 from graphkiln.specs import Spec
 
@@ -16,7 +15,7 @@ def argument_facts(graph: Graph, options: Options, inference: Inference) -> list
     definition = graph.definition
     if definition is None:
         return []
-    given = options.arg_specs() or [_traced(definition, i) for i in range(len(graph.args))]
+    given = options.arg_specs() or traced_specs(definition)
     if len(given) != len(graph.args):
         raise InvalidInput(
             f"The function {quoted(definition.signature.name)} has {len(graph.args)} arguments, "
@@ -33,19 +32,6 @@ def argument_facts(graph: Graph, options: Options, inference: Inference) -> list
         inference.fed(arg.name, given[position], graph.args[first[position]])
         for position, arg in enumerate(graph.args)
     ]
-
-
-def _traced(definition: Message, position: int) -> Spec:
-    arg = definition.signature.input_arg[position]
-    if arg.type == dtypes.RESOURCE and len(arg.handle_data) == 1:
-        held = arg.handle_data[0]
-        return Spec(held.dtype, attrs.shape_from_proto(held.shape), is_variable=True)
-    shapes = []
-    if position in definition.arg_attr and "_output_shapes" in definition.arg_attr[position].attr:
-        shapes = definition.arg_attr[position].attr["_output_shapes"].list.shape
-    elif "_input_shapes" in definition.attr:
-        shapes = definition.attr["_input_shapes"].list.shape[position : position + 1]
-    return Spec(arg.type, attrs.shape_from_proto(shapes[0]) if shapes else None)
 
 
 def _first_aliases(graph: Graph, given: list[Spec], options: Options) -> list[int]:

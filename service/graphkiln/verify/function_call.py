@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from graphkiln import dtypes
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import attrs, protos
 from graphkiln.ir.protos import Message
+from graphkiln.ir.signatures import traced_specs
 from graphkiln.options import Options
-from graphkiln.specs import Spec
 
 # No argument can have this name, because theirs hold no slash.
 CALL = "function/result"
@@ -18,7 +17,7 @@ def calling_graph(holder: Message, function: Message, options: Options) -> Messa
     signature = function.signature
     if any(not arg.type for arg in (*signature.input_arg, *signature.output_arg)):
         raise InvalidInput(f"Cannot call {quoted(signature.name)}: its types are not fixed.")
-    specs = options.arg_specs() or _declared_specs(function)
+    specs = options.arg_specs() or traced_specs(function)
     names = [arg.name for arg in signature.input_arg]
     for group in options.alias_groups():
         for position in group:
@@ -38,19 +37,6 @@ def calling_graph(holder: Message, function: Message, options: Options) -> Messa
     }
     _add_node(graph, CALL, "StatefulPartitionedCall", names, call)
     return graph
-
-
-def _declared_specs(function: Message) -> list[Spec]:
-    specs = []
-    for position, arg in enumerate(function.signature.input_arg):
-        if arg.type == dtypes.RESOURCE and len(arg.handle_data) == 1:
-            (held,) = arg.handle_data
-            specs.append(Spec(held.dtype, attrs.shape_from_proto(held.shape), is_variable=True))
-            continue
-        declared = function.arg_attr[position].attr if position in function.arg_attr else {}
-        shapes = declared["_output_shapes"].list.shape if "_output_shapes" in declared else []
-        specs.append(Spec(arg.type, attrs.shape_from_proto(shapes[0]) if shapes else None))
-    return specs
 
 
 def _add_node(

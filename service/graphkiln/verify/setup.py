@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from graphkiln.ir import kinds
+from graphkiln.ir.meta_graphs import init_nodes
 from graphkiln.ir.protos import Message
 from graphkiln.tf_bridge.runner import Array
 from graphkiln.verify.graphs import GraphIndex, node_name, tensor_name
@@ -22,8 +23,6 @@ RESTORES = ("Restore", "RestoreSlice", "RestoreV2")
 _COPY = "graphkiln_setup/"
 _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
 _DRAWS = ("RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal")
-_INIT_SIGNATURE = "__saved_model_init_op"
-_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def find_setup(graph: GraphIndex, meta_graph: Message | None, directory: Path | 
     return Setup(
         [] if restore else runnable(node.name for node in nodes if _initializes_variable(node)),
         restore,
-        runnable(_loader_nodes(meta_graph)),
+        [] if meta_graph is None else runnable(map(node_name, init_nodes(meta_graph))),
         runnable(node.name for node in nodes if node.op.startswith(_TABLE_INITIALIZERS)),
         {name: np.array(bytes(path.resolve()), object) for name, path in paths.items()},
     )
@@ -120,18 +119,6 @@ def _initializes_variable(node: Message) -> bool:
     # tf.Variable names its initializer so, and a bare GraphDef has no other record of it.
     is_assign = node.op in ("Assign", "AssignVariableOp") and bool(node.input)
     return is_assign and node.name == f"{node_name(node.input[0])}/Assign"
-
-
-def _loader_nodes(meta_graph: Message | None) -> list[str]:
-    if meta_graph is None:
-        return []
-    names = []
-    if _INIT_SIGNATURE in meta_graph.signature_def:
-        names += [info.name for info in meta_graph.signature_def[_INIT_SIGNATURE].outputs.values()]
-    for key in _INIT_COLLECTIONS:
-        if key in meta_graph.collection_def:
-            names += meta_graph.collection_def[key].node_list.value
-    return list(map(node_name, names))
 
 
 def _asset_paths(meta_graph: Message, directory: Path) -> dict[str, Path]:
