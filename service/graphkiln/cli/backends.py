@@ -2,30 +2,27 @@
 
 import asyncio
 import contextlib
+import io
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-import grpc
-
 from graphkiln.api.messages import options_from, options_message
 from graphkiln.api.service import Service, check_size, in_thread
 from graphkiln.api.settings import MAX_INPUT_BYTES, Settings
-from graphkiln.errors import InvalidInput, quoted
 from graphkiln.jobs.engine import Progress
 from graphkiln.jobs.failures import JobError
 from graphkiln.options import Options
-from graphkiln.store.digests import digest_of, digest_of_file
 from graphkiln.store.store import CHUNK_BYTES
+from graphkiln_client import Client
+from graphkiln_client import KilnError as ClientError
 from graphkiln_client.v1 import kiln_pb2 as pb
-from graphkiln_client.v1.kiln_pb2_grpc import KilnStub
-
-_CANCEL_SECONDS = 2
 
 
 class Backend(Protocol):
-    def compile(self, file: Path, options: Options, progress: Progress) -> pb.Compilation:
-        """Returns the compilation once it has ended, however it ended."""
+    def compile(self, source: Path | bytes, options: Options, progress: Progress) -> pb.Compilation:
+        """Returns the compilation once it has succeeded, or raises a KilnError."""
 
     def read_blob(self, digest: str) -> bytes: ...
 
@@ -46,16 +43,9 @@ def _in_process() -> Iterator[Backend]:
 
 @contextlib.contextmanager
 def _remote(server: str) -> Iterator[Backend]:
-    if server.startswith(("http://", "https://")):
-        raise InvalidInput(f"--server takes the gRPC address as HOST:PORT, not {quoted(server)}.")
-    with grpc.insecure_channel(server, [("grpc.max_receive_message_length", -1)]) as channel:
-        try:
-            yield _Remote(KilnStub(channel))
-        except grpc.RpcError as error:
-            message = str(error.details())
-            if error.code() == grpc.StatusCode.UNAVAILABLE:
-                message = f"The gRPC server at {quoted(server)} is unavailable: {message}"
-            raise JobError(error.code().name, message) from error
+    # No local cache: a command that names a server wants that server's answer.
+    with _as_job_errors(), Client(server, timeout=math.inf, cache=False) as client:
+        yield _Remote(client)
 
 
 class _InProcess:
@@ -63,16 +53,21 @@ class _InProcess:
         self._service = service
         self._runner = runner
 
-    def compile(self, file: Path, options: Options, progress: Progress) -> pb.Compilation:
-        return self._runner.run(self._compile(file, options, progress))
+    def compile(self, source: Path | bytes, options: Options, progress: Progress) -> pb.Compilation:
+        compilation = self._runner.run(self._compile(source, options, progress))
+        if compilation.state != "succeeded":
+            raise JobError(compilation.error.code, compilation.error.message)
+        return compilation
 
     def read_blob(self, digest: str) -> bytes:
         return self._runner.run(self._read_blob(digest))
 
-    async def _compile(self, file: Path, options: Options, progress: Progress) -> pb.Compilation:
+    async def _compile(
+        self, source: Path | bytes, options: Options, progress: Progress
+    ) -> pb.Compilation:
         checked = options_from(options_message(options))
-        check_size(file.stat().st_size, self._service.max_input_bytes)
-        digest = await self._service.upload(in_thread(_chunks(file)))
+        check_size(_size(source), self._service.max_input_bytes)
+        digest = await self._service.upload(in_thread(_chunks(source)))
         compilation = await self._service.compile(digest, checked, background=True)
         if not compilation.cached:
             updates = self._service.compilations.watch(compilation.id)
@@ -86,50 +81,32 @@ class _InProcess:
 
 
 class _Remote:
-    def __init__(self, stub: KilnStub) -> None:
-        self._stub = stub
+    def __init__(self, client: Client) -> None:
+        self._client = client
 
-    def compile(self, file: Path, options: Options, progress: Progress) -> pb.Compilation:
-        compilation = self._submit(file, options, progress)
-        if compilation.cached:
-            return compilation
-        try:
-            for update in self._stub.WatchCompilation(
-                pb.WatchCompilationRequest(id=compilation.id)
-            ):
-                compilation = update.compilation
-                progress(compilation.stage or "waiting for a worker")
-        except KeyboardInterrupt:
-            with contextlib.suppress(grpc.RpcError):
-                request = pb.CancelCompilationRequest(id=compilation.id)
-                self._stub.CancelCompilation(request, timeout=_CANCEL_SECONDS)
-            raise
-        return compilation
+    def compile(self, source: Path | bytes, options: Options, progress: Progress) -> pb.Compilation:
+        check_size(_size(source), MAX_INPUT_BYTES)
+        content = source if isinstance(source, bytes) else source.read_bytes()
+        progress("waiting for the server")
+        with _as_job_errors():
+            return self._client.compile(content, options_message(options))
 
     def read_blob(self, digest: str) -> bytes:
-        responses = self._stub.DownloadBlob(pb.DownloadBlobRequest(digest=digest))
-        content = b"".join(response.chunk for response in responses)
-        if digest_of(content) != digest:
-            raise JobError("DATA_LOSS", f"The blob {digest} arrived damaged.")
-        return content
-
-    def _submit(self, file: Path, options: Options, progress: Progress) -> pb.Compilation:
-        check_size(file.stat().st_size, MAX_INPUT_BYTES)
-        request = pb.CompileRequest(options=options_message(options), background=True)
-        # A pipe can be read only once, so it is uploaded without asking.
-        if file.is_file():
-            request.digest = digest_of_file(file)
-            try:
-                return self._stub.Compile(request).compilation
-            except grpc.RpcError as error:
-                if error.code() != grpc.StatusCode.NOT_FOUND:
-                    raise
-        progress("uploading")
-        upload = (pb.UploadBlobRequest(chunk=chunk) for chunk in _chunks(file))
-        request.digest = self._stub.UploadBlob(upload).digest
-        return self._stub.Compile(request).compilation
+        return self._client.blob(digest)
 
 
-def _chunks(file: Path) -> Iterator[bytes]:
-    with file.open("rb") as stream:
+@contextlib.contextmanager
+def _as_job_errors() -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        raise JobError(error.code, str(error)) from error
+
+
+def _size(source: Path | bytes) -> int:
+    return len(source) if isinstance(source, bytes) else source.stat().st_size
+
+
+def _chunks(source: Path | bytes) -> Iterator[bytes]:
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as stream:
         yield from iter(lambda: stream.read(CHUNK_BYTES), b"")

@@ -8,7 +8,7 @@ import click
 
 from graphkiln.errors import KilnError
 
-_COMMANDS = ("serve", "compile", "verify")
+_COMMANDS = ("serve", "compile", "verify", "rewrite-model")
 
 
 class _Commands(click.Group):
@@ -20,9 +20,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(
-            importlib.import_module(f"graphkiln.cli.{cmd_name}"), cmd_name
-        )
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(importlib.import_module(f"graphkiln.cli.{name}"), name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

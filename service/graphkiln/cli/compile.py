@@ -9,6 +9,7 @@ from graphkiln.api.messages import as_json
 from graphkiln.cli.compiling import Compiled, compiled
 from graphkiln.cli.progress import printable
 from graphkiln.cli.request import Request, request_parameters
+from graphkiln.cli.summary import count, placement
 from graphkiln.store.digests import digest_of
 from graphkiln_client.v1 import kiln_pb2
 
@@ -71,8 +72,7 @@ def _summarize(compilation: kiln_pb2.Compilation, output: Path) -> None:
     executables = sum(artifact.kind == "executable" for artifact in compilation.artifacts)
     click.echo(
         f"Wrote {click.format_filename(output)}{' from the cache' if compilation.cached else ''}: "
-        f"{_count(report.compiled_op_count, 'op')} in {_count(len(report.clusters), 'cluster')}, "
-        f"{len(report.host_ops)} on the host, {_count(executables, 'executable')}."
+        f"{placement(report)}, {count(executables, 'executable')}."
     )
     missing = dict.fromkeys(feed for cluster in report.clusters for feed in cluster.missing_feeds)
     if missing:
@@ -82,10 +82,6 @@ def _summarize(compilation: kiln_pb2.Compilation, output: Path) -> None:
         )
     for failure in compilation.failures:
         _warn(f"{failure.cluster} did not compile for {failure.target}: {failure.error.message}")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _warn(text: str) -> None:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from graphkiln.cli.backends import open_backend
 from graphkiln.cli.progress import showing_progress
 from graphkiln.cli.request import Request
-from graphkiln.jobs.failures import JobError
 from graphkiln_client.v1 import kiln_pb2
 
 
@@ -26,6 +25,4 @@ def compiled(request: Request) -> Iterator[Compiled]:
     with open_backend(request.server) as backend:
         with showing_progress() as progress:
             compilation = backend.compile(request.file, request.options, progress)
-        if compilation.state != "succeeded":
-            raise JobError(compilation.error.code, compilation.error.message)
         yield Compiled(compilation, backend.read_blob(compilation.graph_digest), backend.read_blob)

@@ -9,10 +9,9 @@ from typing import Any
 import click
 
 from graphkiln.compiler.targets import NO_TARGET
-from graphkiln.errors import InvalidInput, quoted
 from graphkiln.options import FORMS, INPUT_FORMATS, POLICIES, SEMANTICS, Options
+from graphkiln.saved_model.directories import model_file
 
-_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _ENCODING_SUFFIXES = (".pb", ".pbtxt", ".json", ".txt")
 _FORMAT_BY_SUFFIX = {"meta": "meta_graph"} | {name: name for name in INPUT_FORMATS}
 
@@ -30,7 +29,9 @@ def _repeated(flag: str, name: str, metavar: str, meaning: str) -> Any:
     return click.option(flag, name, metavar=metavar, multiple=True, help=f"{meaning} Repeatable.")
 
 
-def _choice(name: str, choices: tuple[str, ...], meaning: str) -> Any:
+def _choice(
+    name: str, choices: tuple[str, ...], meaning: str
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return click.option(
         f"--{name}",
         type=click.Choice(choices),
@@ -40,6 +41,14 @@ def _choice(name: str, choices: tuple[str, ...], meaning: str) -> Any:
     )
 
 
+policy_option = _choice("policy", POLICIES, "Compile what pays, or all that is safe.")
+semantics_option = _choice(
+    "semantics", SEMANTICS, "Keep TensorFlow's checks and seeds, or act as jit_compile."
+)
+server_option = click.option(
+    "--server", metavar="HOST:PORT", help="A server's gRPC address; by default none."
+)
+
 _PARAMETERS = (
     click.argument("file", type=click.Path(exists=True, path_type=Path)),
     _repeated("--fetch", "fetches", "TENSOR", "A tensor to compute; by default every sink."),
@@ -47,8 +56,8 @@ _PARAMETERS = (
     _repeated("--keep", "keep", "NODE", "A node to keep for its effects."),
     _repeated("--target", "targets", "TARGET", "cpu (the default), cuda:sm_NN, or none."),
     _choice("form", FORMS, "How the rewritten graph calls its clusters."),
-    _choice("policy", POLICIES, "Compile what pays, or all that is safe."),
-    _choice("semantics", SEMANTICS, "Keep TensorFlow's checks and seeds, or act as jit_compile."),
+    policy_option,
+    semantics_option,
     click.option(
         "--input-format",
         type=click.Choice(INPUT_FORMATS),
@@ -58,7 +67,7 @@ _PARAMETERS = (
     click.option("--function", metavar="NAME", default="", help="A function of the library."),
     _repeated("--arg", "args", "SPEC", "The function's next argument, such as 'float32[8,32]'."),
     _repeated("--alias", "aliases", "I,J", "Argument positions that hold one variable."),
-    click.option("--server", metavar="HOST:PORT", help="A server's gRPC address; by default none."),
+    server_option,
 )
 
 
@@ -67,8 +76,8 @@ def request_parameters(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_request(file: Path, server: str | None, **given: Any) -> None:
-        values = {field.name: given.pop(field.name) for field in fields(Options)}
-        file = _graph_file(file)
+        values = {each.name: given.pop(each.name) for each in fields(Options) if each.name in given}
+        file = model_file(file) if file.is_dir() else file
         values["input_format"] = values["input_format"] or input_format_of(file)
         # The service checks the targets, since it may have compilers that this machine lacks.
         targets = values["targets"] or Options.targets
@@ -87,12 +96,3 @@ def input_format_of(file: Path) -> str:
     if file.suffix.lower() in _ENCODING_SUFFIXES:
         name = file.stem.lower()
     return _FORMAT_BY_SUFFIX.get(name.rpartition(".")[2], Options.input_format)
-
-
-def _graph_file(path: Path) -> Path:
-    if not path.is_dir():
-        return path
-    for name in _SAVED_MODEL_FILES:
-        if (path / name).is_file():
-            return path / name
-    raise InvalidInput(f"The directory {quoted(str(path))} has no saved_model.pb.")

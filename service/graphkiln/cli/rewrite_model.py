@@ -1,0 +1,58 @@
+"""`graphkiln rewrite-model`."""
+
+from pathlib import Path
+
+import click
+
+from graphkiln.cli.backends import open_backend
+from graphkiln.cli.progress import printable, showing_progress
+from graphkiln.cli.request import policy_option, semantics_option, server_option
+from graphkiln.cli.summary import placement
+from graphkiln.jobs.failures import JobError
+from graphkiln.options import Options
+from graphkiln.saved_model.requests import Part
+from graphkiln.saved_model.rewrite import rewrite_saved_model
+from graphkiln_client.v1.report_pb2 import Report
+
+
+@click.command("rewrite-model")
+@click.argument("model", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    metavar="DIR",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="Where to write the new model: a new or empty directory.",
+)
+@policy_option
+@semantics_option
+@server_option
+def rewrite_model(
+    model: Path, output: Path, policy: str, semantics: str, server: str | None
+) -> None:
+    """Rewrite a SavedModel into one that runs XLA clusters.
+
+    MODEL is its directory. Stock TensorFlow loads the result, which is for inference.
+    """
+    with open_backend(server) as backend, showing_progress() as progress:
+
+        def send(name: str, content: bytes, options: Options) -> tuple[bytes, Report]:
+            try:
+                result = backend.compile(
+                    content, options, lambda stage: progress(stage and f"{name}: {stage}")
+                )
+            except JobError as error:
+                raise JobError(error.code, f"Cannot rewrite {printable(name)}. {error}") from error
+            return backend.read_blob(result.graph_digest), result.report
+
+        parts = rewrite_saved_model(model, output, send, policy=policy, semantics=semantics)
+    for part in parts:
+        click.echo(printable(f"{part.name}: {_outcome(part)}."))
+    click.echo(f"Wrote {click.format_filename(output)}.")
+    if not any(part.report and part.report.clusters for part in parts):
+        click.echo("Warning: nothing was clustered, so the model is only a copy.", err=True)
+
+
+def _outcome(part: Part) -> str:
+    return f"unchanged, since {part.refusal}" if part.report is None else placement(part.report)

@@ -1,0 +1,1 @@
+"""Rewrites a SavedModel into another, through ordinary compile requests."""

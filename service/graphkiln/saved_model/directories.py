@@ -1,0 +1,47 @@
+"""Writes a model's directory, whole or not at all."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from graphkiln.errors import InvalidInput, quoted
+
+_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_FINGERPRINT = "fingerprint.pb"
+
+
+def model_file(directory: Path) -> Path:
+    for name in _MODEL_FILES:
+        if (directory / name).is_file():
+            return directory / name
+    raise InvalidInput(f"The directory {quoted(str(directory))} has no saved_model.pb.")
+
+
+def check_output(source: Path, output: Path) -> None:
+    if output.resolve().is_relative_to(source.resolve()):
+        raise InvalidInput(
+            f"The output {quoted(str(output))} has to lie outside the model, which never changes."
+        )
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise InvalidInput(f"The output {quoted(str(output))} exists, and is not an empty folder.")
+
+
+def write_model(source: Path, output: Path, model: bytes) -> None:
+    """Copies all else that `source` holds: variables, assets and any extra files."""
+    output = output.resolve()
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=output.parent, prefix=".graphkiln-") as scratch:
+        staged = Path(scratch, "model")
+        staged.mkdir()
+        for path in source.iterdir():
+            if path.is_dir():
+                shutil.copytree(path, staged / path.name)
+            elif path.name not in (*_MODEL_FILES, _FINGERPRINT):
+                shutil.copy2(path, staged)
+        (staged / _MODEL_FILES[0]).write_bytes(model)
+        if (source / _FINGERPRINT).exists():
+            # Imported late: TensorFlow takes seconds to load, which bad input need not wait.
+            from graphkiln.tf_bridge.fingerprints import fingerprint_of
+
+            (staged / _FINGERPRINT).write_bytes(fingerprint_of(staged))
+        staged.rename(output)

@@ -1,0 +1,80 @@
+"""Rewrites a TensorFlow 2 model, one concrete function at a time.
+
+A rewritten function gets a new name, and only the object graph and the serving graph are pointed
+at it. Its other callers, such as initializers and gradients, keep the original.
+"""
+
+import re
+from dataclasses import replace
+
+from graphkiln.errors import InvalidInput, quoted
+from graphkiln.ir import kinds, protos
+from graphkiln.ir.protos import Message
+from graphkiln.options import Options
+from graphkiln.saved_model import library, objects
+from graphkiln.saved_model.requests import Part, Send, rewritten
+
+_BEFORE_THE_NUMBER = re.compile(r"(?=_[0-9]+$)|$")
+_TAKES_A_RESOURCE = "it takes a variable or another resource as an argument"
+
+
+def rewrite_functions(meta_graph: Message, send: Send, options: Options) -> list[Part]:
+    graph_def, object_graph = meta_graph.graph_def, meta_graph.object_graph_def
+    functions = library.by_name(graph_def.library)
+    used_before = _used_functions(meta_graph)
+    parts, new_names = [], {}
+    for name, path in objects.callable_functions(object_graph).items():
+        if name not in functions:
+            raise InvalidInput(f"The model's library lacks {quoted(name)}, which is its {path}.")
+        arguments = objects.arguments(object_graph, functions[name])
+        if arguments is None:
+            parts.append(Part(path, refusal=_TAKES_A_RESOURCE))
+            continue
+        specs, aliases = arguments
+        request = protos.GraphDef(versions=graph_def.versions)
+        request.library.function.extend(
+            functions[each] for each in sorted(library.reachable(functions, [name]))
+        )
+        asked = replace(options, function=name, args=tuple(map(str, specs)), aliases=tuple(aliases))
+        result, report = rewritten(send, path, request, asked)
+        parts.append(Part(path, report))
+        if report.clusters:
+            new_names[name] = _free_name(name, functions)
+            library.by_name(result.library)[name].signature.name = new_names[name]
+            library.add_missing(graph_def.library, result.library)
+    objects.replace_functions(object_graph, new_names)
+    _replace_calls(graph_def, new_names)
+    _replace_aliases(meta_graph.meta_info_def.function_aliases, new_names)
+    library.remove(graph_def.library, used_before - _used_functions(meta_graph))
+    return parts
+
+
+def _free_name(name: str, functions: dict[str, Message]) -> str:
+    """TensorFlow fingerprints only a model whose concrete functions' names end in a number."""
+    while name in functions:
+        name = _BEFORE_THE_NUMBER.sub("_kiln", name, count=1)
+    return name
+
+
+def _replace_calls(graph_def: Message, new_names: dict[str, str]) -> None:
+    for node in graph_def.node:
+        if node.op in kinds.CALLS and node.attr["f"].func.name in new_names:
+            node.attr["f"].func.name = new_names[node.attr["f"].func.name]
+            if "_XlaMustCompile" in node.attr:
+                del node.attr["_XlaMustCompile"]
+
+
+def _replace_aliases(aliases: Message, new_names: dict[str, str]) -> None:
+    for old in new_names.keys() & set(aliases):
+        aliases[new_names[old]] = aliases.pop(old)
+
+
+def _used_functions(meta_graph: Message) -> set[str]:
+    held = meta_graph.graph_def.library
+    roots = [
+        *meta_graph.object_graph_def.concrete_functions,
+        *library.names_in(meta_graph.graph_def.node),
+        *(each.gradient_func for each in (*held.gradient, *held.registered_gradients)),
+        *(each.function_name for each in held.gradient),
+    ]
+    return library.reachable(library.by_name(held), roots)

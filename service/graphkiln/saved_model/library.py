@@ -1,0 +1,53 @@
+"""Finds, adds and removes the functions of a model's library."""
+
+from collections.abc import Container, Iterable, Iterator
+
+from graphkiln.ir import attrs
+from graphkiln.ir.protos import Message
+
+
+def by_name(library: Message) -> dict[str, Message]:
+    return {function.signature.name: function for function in library.function}
+
+
+def names_in(nodes: Iterable[Message]) -> Iterator[str]:
+    """Every name by which the nodes may call a function."""
+    for node in nodes:
+        yield node.op
+        for value in node.attr.values():
+            yield from (reference.name for reference in attrs.functions_in(value))
+
+
+def reachable(functions: dict[str, Message], roots: Iterable[str]) -> set[str]:
+    found: set[str] = set()
+    pending = list(roots)
+    while pending:
+        name = pending.pop()
+        if name in functions and name not in found:
+            found.add(name)
+            pending += names_in(functions[name].node_def)
+    return found
+
+
+def add_missing(library: Message, source: Message) -> None:
+    """A rewrite names what it adds after the content, so equal names are equal functions."""
+    known = by_name(library)
+    for function in source.function:
+        if function.signature.name not in known:
+            _drop_repeated_effects(function)
+            library.function.append(function)
+
+
+def _drop_repeated_effects(function: Message) -> None:
+    """A cluster stands for all the effects in it, but the loader lets a node be only one."""
+    outputs = function.signature.control_output
+    kept = {function.control_ret[name]: name for name in outputs}
+    for name in set(outputs) - set(kept.values()):
+        del function.control_ret[name]
+    outputs[:] = kept.values()
+
+
+def remove(library: Message, names: Container[str]) -> None:
+    for index in reversed(range(len(library.function))):
+        if library.function[index].signature.name in names:
+            del library.function[index]
