@@ -4,6 +4,7 @@ import os
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
@@ -129,3 +130,14 @@ def test_health_and_reflection(server):
         assert "graphkiln.v1.Kiln" in reflected.get_services()
         file = reflected.FindFileContainingSymbol("graphkiln.v1.Kiln")
         assert "Compile" in {method.name for method in file.service[0].method}
+
+
+def test_reflection_finds_a_single_method(server):
+    requests = (
+        reflection_pb2.ServerReflectionRequest(file_containing_symbol=f"graphkiln.v1.Kiln.{name}")
+        for name in ("Compile", "Absent")
+    )
+    with grpc.insecure_channel(server.grpc) as channel:
+        answers = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo(requests)
+        kinds = [answer.WhichOneof("message_response") for answer in answers]
+    assert kinds == ["file_descriptor_response", "error_response"]

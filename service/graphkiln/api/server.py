@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 import grpc
 import uvicorn
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 from prometheus_client import ProcessCollector
 
 from graphkiln.api import rest, rpc
 from graphkiln.api.metrics import CallMetrics
+from graphkiln.api.reflection import enable_reflection
 from graphkiln.api.service import MAX_MESSAGE_BYTES, Service
 from graphkiln.api.settings import Settings
 from graphkiln.jobs.failures import JobError
@@ -79,8 +79,7 @@ def _grpc_server(
     server = grpc.aio.server(options=_GRPC_OPTIONS)
     add_KilnServicer_to_server(servicer, server)
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
-    names = (rpc.DESCRIPTOR.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
-    reflection.enable_server_reflection(names, server)
+    enable_reflection([rpc.DESCRIPTOR.full_name, health.SERVICE_NAME], server)
     return server
 
 
