@@ -205,3 +205,32 @@ def test_a_long_chain_needs_no_recursion():
         graph.node.add(name=f"n{index}", op="Neg", input=[source]).attr["T"].type = 1
     graph.node.reverse()
     assert [len(each) for each in members(rewritten(graph, targets=()))] == [5000]
+
+
+def test_the_fast_policy_leaves_slow_kinds_of_op_to_tensorflows_cpu_kernels():
+    def build():
+        images = v1.placeholder(tf.float32, [8, 32, 32, 4])
+        tf.nn.depthwise_conv2d(images, np.ones((3, 3, 4, 1), np.float32), [1] * 4, "SAME", name="y")
+
+    graph = graph_of(build)
+    assert reasons(rewritten(graph, policy="fast")) == {"y": "slower"}
+    assert reasons(rewritten(graph, policy="all")) == {}
+    assert reasons(rewritten(graph, policy="fast", targets=("cuda:sm_90",))) == {}
+
+
+@pytest.mark.parametrize("padding", ["VALID", "SAME"])
+@pytest.mark.parametrize(
+    ("window", "strides"), [(2, 2), (3, 2), (3, 1), (2, 3), (1, 2), ((4, 2), (3, 1))]
+)
+def test_a_max_pools_gradient_goes_to_the_first_of_equal_maxima(window, strides, padding):
+    def build():
+        images = v1.placeholder(tf.float32, [None, 7, 9, 3], "x")
+        pooled = tf.nn.max_pool2d(images, window, strides, padding)
+        weights = np.random.RandomState(1).randn(*pooled.shape[1:]).astype(np.float32)
+        tf.identity(tf.gradients(pooled * weights, images)[0], name="y")
+
+    graph = graph_of(build)
+    result = rewritten(graph, fetches=("y",))
+    assert reasons(result) == {}
+    ties = np.random.RandomState(0).randint(-2, 1, size=(2, 7, 9, 3))
+    assert_same_run(result, graph, ["y:0"], {"x:0": ties})

@@ -60,7 +60,7 @@ def test_a_service_that_dies_during_the_request(tmp_path):
         worker.send_signal(signal.SIGSTOP)
 
         def kill_once_asked():
-            eventually(lambda: server.metric("graphkiln_cache_lookups_total", result="miss") > 1)
+            eventually(lambda: server.metric("graphkiln_running_tasks"))
             server.process.kill()
             worker.kill()
 

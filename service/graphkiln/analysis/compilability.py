@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphkiln import dtypes
-from graphkiln.analysis import constants, loops, op_table, references, tensor_lists, xla_ops
+from graphkiln.analysis import constants, costs, loops, op_table, references, tensor_lists, xla_ops
 from graphkiln.analysis.facts import Facts, Source
 from graphkiln.analysis.inference import Inference
 from graphkiln.ir import kinds
@@ -41,6 +41,7 @@ class Treatments:
         self._table = inference.table
         self._options = options
         self._targets = target_kinds(options)
+        self.for_cpu = self._targets == ["cpu"]
 
     def of(self, node: Node, action: op_table.Action) -> list[op_table.Treatment]:
         if node.op in _STRUCTURAL or node.regions or not is_strict(node, self._options):
@@ -59,6 +60,7 @@ class Compilability:
         self._options = options
         self.treatments = Treatments(inference, options)
         self._kernels = [definitions.xla_kernels(each) for each in target_kinds(options)]
+        self._avoids_slow_ops = options.policy == "fast" and self.treatments.for_cpu
         self.refusals: dict[Node, Refusal] = {}
         self._checked: set[Node] = set()
 
@@ -106,6 +108,12 @@ class Compilability:
             yield from self._list_objections(node, inputs, outputs)
             for each in self.treatments.of(node, op_table.Action.HOST):
                 yield Refusal("differs", f"It keeps TensorFlow's behaviour: {each.reason}.")
+            if self._avoids_slow_ops and not node.jit and costs.is_slower_on_cpu(node, inputs):
+                yield Refusal(
+                    "slower",
+                    "On a CPU, XLA's code for it measures slower than TensorFlow's kernel; "
+                    "policy=all compiles it anyway.",
+                )
 
     def _kernel_objections(self, node: Node, tensors: Sequence[Facts]) -> Iterator[Refusal]:
         odd = {each.dtype for each in tensors} - dtypes.NUMERIC - {dtypes.RESOURCE, dtypes.VARIANT}

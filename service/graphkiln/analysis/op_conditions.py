@@ -1,5 +1,6 @@
 """The circumstances under which a row of the op table applies to a node."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
@@ -11,6 +12,7 @@ Condition = Callable[[Node, Sequence[Facts]], bool]
 
 _LARGEST_EXACT_EXPONENT = 63
 _UINT8_VALUES = 256
+_LARGEST_WINDOW = 25
 
 
 def always(node: Node, inputs: Sequence[Facts]) -> bool:
@@ -100,3 +102,17 @@ def is_deeper_than_its_indices(node: Node, inputs: Sequence[Facts]) -> bool:
     narrow = inputs[0].dtype in (dtypes.UINT8, dtypes.INT8)
     depth = _UINT8_VALUES if inputs[0].dtype == dtypes.UINT8 else _UINT8_VALUES // 2
     return narrow and not inputs[1].within(0, depth)
+
+
+def small_known_windows(node: Node, inputs: Sequence[Facts]) -> bool:
+    """A pool over float NHWC images of a proven size, whose windows have few elements."""
+    images, window, strides = inputs[0], node.attr("ksize"), node.attr("strides")
+    if node.attr("data_format") != b"NHWC" or node.attr("padding") == b"EXPLICIT":
+        return False
+    if not images.proven or images.dtype not in dtypes.FLOATS or not images.shape:
+        return False
+    if not len(images.shape) == len(window) == len(strides) == 4 or 0 in images.shape:
+        return False
+    spatial = {window[0], window[3], strides[0], strides[3]} == {1} and min(*window, *strides) > 0
+    fits = images.shape[1] >= window[1] and images.shape[2] >= window[2]
+    return spatial and fits and max(math.prod(window), math.prod(strides)) <= _LARGEST_WINDOW

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from graphkiln import dtypes, specs
-from graphkiln.analysis import bounds, xla_ops
+from graphkiln.analysis import bounds, host_shapes, xla_ops
 from graphkiln.analysis.facts import Facts, Source, Variable, feeds_of, unknown
 from graphkiln.ir import values
 from graphkiln.ir.graph import Node
@@ -59,15 +59,16 @@ class OpFacts:
                 varies = self._depends_on_data(node, inputs, port)
                 facts = facts._replace(varies=varies, feeds=feeds_of(inputs))
             if facts.dtype in dtypes.INTEGERS:
-                facts = facts._replace(bounds=bounds.of_output(node, inputs, port))
+                facts = facts._replace(
+                    bounds=bounds.of_output(node, inputs, port),
+                    sizes=host_shapes.known_sizes(node, inputs, port),
+                )
             outputs.append(facts)
         if node.op in xla_ops.METADATA:
             return [_described(node.op, *pair) for pair in zip(inputs, outputs, strict=True)]
         return _computed(node, inputs, outputs) if node.op in evaluation.EVALUATED else outputs
 
     def _shapes(self, node: Node, inputs: Sequence[Facts]) -> tuple[Shape, ...] | str:
-        if node.op == "LookupTableFindV2" and inputs[2].shape == ():
-            return (inputs[1].shape,)  # a table with a scalar default holds scalars
         # Most answers need no values, and are then shared by more nodes.
         demanded = xla_ops.constant_inputs(node)
         few = tuple(_operand(each, index in demanded) for index, each in enumerate(inputs))
@@ -75,7 +76,8 @@ class OpFacts:
         if isinstance(shapes, str) or all(map(specs.is_static, shapes)):
             return shapes
         every = tuple(_operand(each, with_value=True) for each in inputs)
-        return self._shape_functions.infer(node.op, node.attrs, every)
+        shapes = self._shape_functions.infer(node.op, node.attrs, every)
+        return shapes if isinstance(shapes, str) else host_shapes.refined(node, inputs, shapes)
 
     def _depends_on_data(self, node: Node, inputs: Sequence[Facts], port: int) -> bool:
         if node.op in xla_ops.DYNAMIC_RESULTS or any(each.varies for each in inputs):

@@ -58,6 +58,7 @@ UNVOUCHED = _host("no test shows that XLA's kernel gives the same results")
 RANDOM = _host("XLA would draw other numbers from the same seed")
 
 _BAD_INDEX = "XLA does not raise on an index that is out of range"
+_OTHER_MAXIMUM = "XLA may send the gradient to another of equal maxima"
 _BY_ZERO = "XLA does not raise on a division by zero"
 _DROPS_NAN = "XLA may turn NaN into a number"
 _OTHER_NAN = "XLA treats NaN or infinity differently"
@@ -108,6 +109,8 @@ _HOST_ROWS = (
         when.attr_is("padding", b"EXPLICIT"),
         _host("XLA cannot pool with explicit padding"),
     ),
+    Row("MaxPoolGrad", when.small_known_windows, _repair("first_largest", _OTHER_MAXIMUM)),
+    Row("MaxPoolGrad MaxPoolGradV2", when.always, _host(_OTHER_MAXIMUM)),
     Row("MaxPool3DGrad", when.always, _host("XLA sends the gradient to only one of equal maxima")),
     Row("ResizeBilinearGrad", when.always, _host("XLA weights the pixels differently")),
     Row("Conv2DBackpropInput", when.omits_batch_and_depth, _host("XLA needs all four input sizes")),

@@ -47,7 +47,12 @@ class Traces:
         files = self._info.files
         places = [*trace.file_line_cols, *map(self._info.frames_by_id.get, trace.frame_id)]
         return tuple(
-            Frame(files[place.file_index], place.line, place.func, place.code)
+            Frame(_text(files[place.file_index]), place.line, _text(place.func), _text(place.code))
             for place in places
             if place is not None and 0 <= place.file_index < len(files)
         )
+
+
+def _text(field: str | bytes) -> str:
+    """These are proto2 strings, which come as bytes when they are not UTF-8."""
+    return field if isinstance(field, str) else field.decode(errors="replace")

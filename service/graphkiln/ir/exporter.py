@@ -42,7 +42,7 @@ class Exporter:
             names = {node: node.name for node in graph.nodes}
             self._write_nodes(graph, proto.node, names, _graph_reference)
         else:
-            self._add(graph, self._function_def(graph), graph.definition.signature.name)
+            self._add(graph, self._function_def(graph, exact=True), graph.definition.signature.name)
         written = [*proto.node, *(node for f in self._functions.values() for node in f.node_def)]
         proto.library.CopyFrom(library.subset(library.referenced_by(written, self._functions)))
         proto.library.function.extend(self._functions.values())
@@ -69,7 +69,8 @@ class Exporter:
         self._functions.setdefault(name, function)
         return name
 
-    def _function_def(self, graph: Graph, constants: int = 0) -> Message:
+    def _function_def(self, graph: Graph, constants: int = 0, exact: bool = False) -> Message:
+        """An `exact` one keeps the names of its control outputs too."""
         names = {
             node: canonical_name(index) if self._canonical else node.name
             for index, node in enumerate(graph.nodes)
@@ -95,10 +96,17 @@ class Exporter:
         for output, result in zip(function.signature.output_arg, graph.results, strict=True):
             function.ret[output.name] = reference(result)
         effects = {name: node for name, node in graph.effects.items() if node in names}
-        if self._canonical:
+        if not exact:
             effects = {names[node]: node for node in effects.values()}
+        returned = set()
         for name in sorted(effects):
-            function.control_ret[name] = names[effects[name]]
+            target = names[effects[name]]
+            if target in returned:
+                # A cluster stands for many effects, but Python's loader lets a node be only one.
+                alias = graph.fresh_name(f"{target}/effect")
+                target = function.node_def.add(name=alias, op="NoOp", input=[f"^{target}"]).name
+            function.control_ret[name] = target
+            returned.add(target)
         if set(function.signature.control_output) != set(effects):
             function.signature.control_output[:] = sorted(effects)
         return function

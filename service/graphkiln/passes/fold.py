@@ -38,4 +38,16 @@ def _fold(graph: Graph, importer: Importer, inference: Inference) -> None:
         # A loop has to hand on the very tensor that it leaves alone.
         if node.op not in kinds.IDENTITIES:
             node.inputs = [constants.get(tensor, tensor) for tensor in node.inputs]
+    used = {tensor.node for node in nodes for tensor in node.inputs}
+    used.update(tensor.node for tensor in graph.results)
+    for node in nodes:
+        # A function lists these among its effects, so they would outlive their readers.
+        if (
+            node.op in ("VariableShape", "ReadVariableOp")
+            and node not in used
+            and graph.is_function
+        ):
+            node.wait_for([node.inputs[0].node])
+            node.become(importer.node(node.name, "NoOp", {}))
+            inference.visit(node)
     graph.prune()

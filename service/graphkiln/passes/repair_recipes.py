@@ -9,6 +9,7 @@ from graphkiln import dtypes
 from graphkiln.analysis.op_conditions import bit_width
 from graphkiln.ir.graph import Node, Tensor
 from graphkiln.passes.builder import Builder
+from graphkiln.passes.pool_gradient import max_pool_gradient
 
 Repair = Callable[[Builder, Node], list[Tensor]]
 """Builds what should be read in place of each of the op's outputs. It may replace its inputs."""
@@ -112,6 +113,7 @@ REPAIRS: dict[str, Repair] = {
     "centre": _centre,
     "clamp_shift": _clamp_shift,
     "count_unlabelled": _count_unlabelled,
+    "first_largest": max_pool_gradient,
     "keep_nan": _keep_nan,
     "keep_reduced_nan": _keep_reduced_nan,
     "keep_zero_gradient": _keep_zero_gradient,

@@ -34,17 +34,7 @@ def add_missing(library: Message, source: Message) -> None:
     known = by_name(library)
     for function in source.function:
         if function.signature.name not in known:
-            _drop_repeated_effects(function)
             library.function.append(function)
-
-
-def _drop_repeated_effects(function: Message) -> None:
-    """A cluster stands for all the effects in it, but the loader lets a node be only one."""
-    outputs = function.signature.control_output
-    kept = {function.control_ret[name]: name for name in outputs}
-    for name in set(outputs) - set(kept.values()):
-        del function.control_ret[name]
-    outputs[:] = kept.values()
 
 
 def remove(library: Message, names: Container[str]) -> None:

@@ -14,7 +14,7 @@ import tensorflow as tf
 from tensorflow.core.function.polymorphism import function_cache
 from tensorflow.python.eager.polymorphic_function import polymorphic_function
 
-from graphkiln_client._training import explanation, hooks
+from graphkiln_client._training import explanation, hooks, shortcuts
 from graphkiln_client._training.router import Router
 from graphkiln_client._training.service import Service
 from graphkiln_client._training.settings import Settings
@@ -97,6 +97,19 @@ class Function(polymorphic_function.Function):  # type: ignore[misc]
         self._router = router or Router(service, self._name)
         self._function_cache = _RoutingCache(self._router)
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        key, tensors = (None, []) if kwargs else shortcuts.describe(args)
+        known = self._function_cache.shortcuts
+        if shortcut := known.get(key):
+            return shortcut.run(tensors)
+        # A first call may take a trace of its own, to initialize variables.
+        learning = key is not None and key not in known and self._created_variables is not None
+        result = super().__call__(*args, **kwargs)
+        if learning:
+            later = self._no_variable_creation_config if self._created_variables else None
+            known.learn(key, args, tensors, later or self._variable_creation_config)
+        return result
+
     @property
     def _routing(self) -> Router:
         assert self._router is not None
@@ -143,7 +156,9 @@ class _RoutingCache(function_cache.FunctionCache):  # type: ignore[misc]
     def __init__(self, router: Router) -> None:
         super().__init__()
         self._router = router
+        self.shortcuts = shortcuts.Shortcuts()
 
     def add(self, fn: Any, context: Any = None) -> None:
         hooks.route(fn, self._router.caller)
         super().add(fn, context)
+        self.shortcuts.clear()  # the new trace may suit their calls better

@@ -3,6 +3,7 @@
 A *trace* is what TensorFlow calls an AtomicFunction: one FunctionDef, called on flat tensors.
 """
 
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -50,6 +51,25 @@ class Registered(atomic_function.AtomicFunction):  # type: ignore[misc]
         name = definition.signature.name
         super().__init__(name, eager, like.function_type, children, like.call_options, like.graph)
         self._keep = keep
+
+    def call_inline(self, *args: Any) -> Any:
+        """Calls it on this thread and without Grappler, which suits a graph that only glues."""
+        eager = self._bound_context
+        if not eager.executing_eagerly():
+            return self.call_flat(*args)
+        usual = eager.function_call_options
+        eager.function_call_options = _inline_options(usual.config_proto_serialized)
+        try:
+            return self.call_flat(*args)
+        finally:
+            eager.function_call_options = usual
+
+
+@functools.lru_cache(maxsize=4)
+def _inline_options(usual_config: bytes) -> Any:
+    config = tf.compat.v1.ConfigProto.FromString(usual_config)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return context.FunctionCallOptions("SINGLE_THREADED_EXECUTOR", config)
 
 
 def route(concrete: Any, make_caller: MakeCaller, role: str = "call") -> None:

@@ -1,6 +1,7 @@
 """Asks the service to compile a trace, and makes its answer callable."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,11 @@ from graphkiln_client._training.cluster_runner import ClusterRunner
 from graphkiln_client._training.executables import Executable, Unloadable
 from graphkiln_client._training.hooks import Trace
 from graphkiln_client._training.service import Service
-from graphkiln_client.v1 import kiln_pb2
+from graphkiln_client.v1 import kiln_pb2, report_pb2
+
+_MOST_INLINE_OPS = 100
+_SLOW_REASONS = ("control_flow", "marked", "resource", "unknown_op")
+_MAY_WAIT = re.compile("PyFunc|Iterator|Dataset|Queue|Stage|Mutex|Collective|Recv|Batch|MatMul")
 
 
 @dataclass
@@ -55,8 +60,8 @@ def load(
     if compilation.toolchain.tensorflow != tf.__version__:
         _drop_newer_attributes(functions)
     if executables is None:
-        main = _register(functions, trace, None)
-        return Program("launch", main.call_flat, _fed_sizes(functions[request.MAIN], compilation))
+        run = _callable(_register(functions, trace, None), compilation.report)
+        return Program("launch", run, _fed_sizes(functions[request.MAIN], compilation))
 
     sources = {a.cluster: a.digest for a in compilation.artifacts if a.kind == "function"}
     runners = [
@@ -66,7 +71,17 @@ def load(
         for each in clusters
     ]
     functions = callbacks.with_callbacks(functions, runners)
-    return Program("artifact", _register(functions, trace, runners).call_flat)
+    return Program("artifact", _callable(_register(functions, trace, runners), compilation.report))
+
+
+def _callable(main: hooks.Registered, report: report_pb2.Report) -> Callable[..., Any]:
+    """One cluster and a few quick host ops gain nothing from threads or from Grappler."""
+    only_glue = (
+        len(report.clusters) == len(tf.config.list_logical_devices()) == 1
+        and len(report.host_ops) <= _MOST_INLINE_OPS
+        and not any(op.code in _SLOW_REASONS or _MAY_WAIT.search(op.op) for op in report.host_ops)
+    )
+    return main.call_inline if only_glue else main.call_flat
 
 
 def _executables(
@@ -96,7 +111,7 @@ def _executables(
     return {artifact.cluster: each for artifact, each in zip(artifacts, loaded, strict=True)}
 
 
-def _register(functions: dict[str, Any], trace: Trace, keep: object) -> Trace:
+def _register(functions: dict[str, Any], trace: Trace, keep: object) -> hooks.Registered:
     """Gives TensorFlow the main function, under a name of its own, and all that it calls."""
     children = [
         hooks.Registered(functions[name], trace, [], keep)

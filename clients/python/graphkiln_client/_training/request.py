@@ -14,6 +14,8 @@ from graphkiln_client.v1 import kiln_pb2
 MAIN = "traced"
 """In place of the function's own name, whose number depends on what the job traced before."""
 
+_EFFECTS = "graphkiln_effects"
+
 Shape = tuple[int | None, ...] | None
 
 # A program declares these ops' shapes with set_shape, which a FunctionDef does not record.
@@ -70,6 +72,7 @@ def graph_of(trace: Trace, signature: Signature) -> Any:
         function.signature.control_output.sort()
         _note_declared_shapes(function, each._cached_graph)
     function.signature.name = MAIN
+    _join_control_outputs(function)
     for name in ("forward_function_name", "backward_function_name"):
         function.attr.pop(name, None)
     for position, device in signature.devices:
@@ -115,6 +118,16 @@ def _argument_spec(placeholder: Any, given: Shape) -> str:
         return "resource"
     shape = tf.TensorShape(held[0].shape)
     return "resource:" + spec(tf.as_dtype(held[0].dtype), None if shape.rank is None else (*shape,))
+
+
+def _join_control_outputs(function: Any) -> None:
+    """The rewrite keeps each one, as a node that every step would have to run."""
+    if len(function.control_ret) > 1:
+        waits = sorted(f"^{name}" for name in function.control_ret.values())
+        function.node_def.add(name=_EFFECTS, op="NoOp", input=waits)
+        function.control_ret.clear()
+        function.control_ret[_EFFECTS] = _EFFECTS
+        function.signature.control_output[:] = [_EFFECTS]
 
 
 def _note_declared_shapes(function: Any, graph: Any) -> None:

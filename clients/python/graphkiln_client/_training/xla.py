@@ -1,6 +1,7 @@
 """Runs executables with jaxlib, on TensorFlow's own buffers. jaxlib's internals stay in here."""
 
 import functools
+import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,7 @@ Buffer = Any
 
 _lent: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
 """By address, the results that variables hold, and that jaxlib can therefore take back."""
+_starting = threading.Lock()
 
 
 @functools.cache
@@ -25,7 +27,8 @@ def _device() -> Any:
 
 class Executable:
     def __init__(self, serialized: bytes) -> None:
-        device = _device()
+        with _starting:  # two threads would each make a client, and buffers fit only one
+            device = _device()
         devices = xla_client.DeviceList((device,))
         self._loaded = device.client.deserialize_executable(serialized, devices, None)
 
