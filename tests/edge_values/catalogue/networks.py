@@ -99,12 +99,12 @@ def _pools():
         yield Case("MaxPoolGrad", "overlapping", x, dy, dy, **attrs)
         yield Case("MaxPoolGradV2", "overlapping", x, dy, dy, [1, 3, 3, 1], TWOS, padding=padding)
         yield Case("AvgPoolGrad", "overlapping", list(x.shape), spiked(dy, nan), **attrs)
-    ties = np.random.RandomState(0).randint(3, size=(2, 7, 9, 3)).astype(f32)
-    for step, columns in ((1, 9), (26, 1)):
-        strides, dy = [1, 1, step, 1], noise(2, 7, columns, 3)
-        attrs = {"ksize": TWOS, "strides": strides, "padding": "SAME"}
-        yield Case("MaxPoolGrad", f"ties {step}", ties, dy, dy, **attrs)
-        yield Case("MaxPoolGradV2", f"ties {step}", ties, dy, dy, TWOS, strides, padding="SAME")
+    ties = np.random.RandomState(0).randint(3, size=(2, 7, 9, 3))
+    for dtype in (f32, i32):
+        tied, dy = ties.astype(dtype), np.arange(ties.size, dtype=dtype).reshape(ties.shape)
+        attrs = {"ksize": TWOS, "strides": [1] * 4, "padding": "SAME"}
+        yield Case("MaxPoolGrad", "ties", tied, dy, dy, **attrs)
+        yield Case("MaxPoolGradV2", "ties", tied, dy, dy, TWOS, [1] * 4, padding="SAME")
     attrs = {**window, "padding": "EXPLICIT", "explicit_paddings": [0, 0, 1, 0, 0, 1, 0, 0]}
     yield Case("MaxPool", "", x, **attrs)
     yield Case("MaxPoolGrad", "", x, noise(2, 3, 3, 3), noise(2, 3, 3, 3), **attrs)

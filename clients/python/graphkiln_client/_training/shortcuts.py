@@ -54,7 +54,7 @@ def _structure(value: Any, tensors: list[Any]) -> Hashable | None:
         names, parts = (), [_structure(each, tensors) for each in value]
     else:
         return None
-    return None if None in parts else (kind, names, tuple(parts))
+    return None if None in parts else (kind.__name__, names, tuple(parts))
 
 
 class Shortcuts(dict[Hashable, Shortcut | None]):
