@@ -254,3 +254,20 @@ def test_a_module_that_holds_one_is_saved_as_plain_tensorflow(compiled, tmp_path
 def test_an_unknown_option_is_refused():
     with pytest.raises(ValueError, match="runtime must be 'artifact' or 'launch', not 'fast'"):
         kiln.function(runtime="fast")
+
+
+def test_repeated_calls_still_tell_their_arguments_apart(compiled):
+    def function(pair, scale=2.0):
+        first, second = pair.values() if isinstance(pair, dict) else pair
+        return first @ tf.cast(second, tf.float32) * scale
+
+    plain, ours = tf.function(function), compiled(function)
+    x, y = tf.constant(X), tf.constant(X.T)
+    calls = [((x, x),), ((x, y),), ([y, x],), ((x, tf.cast(y, tf.int32)),), ((x, y), 3.0)]
+    calls += [({"b": x, "a": y},), ({"b": y, "a": x},), ((rows(3), y),)]
+    for args in calls * 3:
+        assert_close(ours(*args), plain(*args))
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        result = ours((x, y))
+    assert_close(tape.gradient(result, x), 2 * tf.ones([2, 2]) @ X)

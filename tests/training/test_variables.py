@@ -1,11 +1,14 @@
 """The job's variables stay the truth."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import graphkiln_client as kiln
+from graphkiln_client._training import xla
 from tests.support.functions import assert_close
 
 pytestmark = pytest.mark.filterwarnings("error::graphkiln_client.KilnWarning")
@@ -97,3 +100,21 @@ def test_a_step_that_raises_leaves_the_next_one_free_to_run(compiled):
     with pytest.raises(tf.errors.InvalidArgumentError):
         outer(tf.ones([2, 3]))
     assert_close(outer(tf.eye(2)), 2 * tf.eye(2))
+
+
+def test_ctrl_c_during_a_step_is_a_keyboard_interrupt_and_changes_nothing(server, monkeypatch):
+    weights = tf.Variable(tf.eye(2))
+    step = kiln.function(lambda x: weights.assign_add(x @ x), server=server.grpc, fallback=False)
+    step(tf.eye(2))
+    with monkeypatch.context() as patch:
+        patch.setattr(xla, "as_tensor", lambda buffer: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            step(tf.eye(2))
+    assert_close(step(tf.eye(2)), 3 * tf.eye(2))
+
+
+def test_a_variable_that_changes_shape_causes_no_new_compiles(compiled):
+    rows = tf.Variable(tf.eye(2), shape=tf.TensorShape(None))
+    step = compiled(lambda x: rows.assign(tf.concat([rows, x @ x], 0)) @ x)
+    assert [len(step(tf.eye(2))) for _ in range(3)] == [4, 6, 8]
+    assert [each.HasField("binding") for each in step.explain().clusters] == [True]

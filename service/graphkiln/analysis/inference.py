@@ -43,9 +43,8 @@ class Inference:
         if spec.is_variable:
             variable = Variable(identity, spec.dtype)
             # A variable that declares a partial shape may change it with each assignment.
-            varies = spec.shape is not None and not specs.is_static(spec.shape)
-            feeds = () if specs.is_static(spec.shape) else (name,)
-            return Facts(dtypes.RESOURCE, spec.shape, varies, feeds, variable=variable)
+            varies = not specs.is_static(spec.shape)
+            return Facts(dtypes.RESOURCE, spec.shape, varies, variable=variable)
         if spec.dtype == dtypes.RESOURCE:
             return Facts(spec.dtype, feeds=(name,), variable=Variable(identity))
         facts = Facts(spec.dtype, spec.shape)

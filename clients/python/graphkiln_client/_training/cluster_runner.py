@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow.python.ops import script_ops
 
 from graphkiln_client._errors import KilnError, ServiceUnavailable
-from graphkiln_client._training import request
+from graphkiln_client._training import hooks, request
 from graphkiln_client._training.executables import Executable, Unloadable
 from graphkiln_client._training.layout import Layout
 from graphkiln_client._training.service import Service
@@ -19,7 +19,8 @@ from graphkiln_client.v1 import kiln_pb2, report_pb2
 class ClusterRunner(script_ops.EagerFunc):  # type: ignore[misc]
     """Takes the cluster's tensors, then its stacks, and returns its results, then its updates.
 
-    A donated variable is the exception: its handle comes in, and it is assigned here.
+    A donated variable is the exception: its handle comes in, and it is assigned here. Nothing of
+    the base class is used but its type, since its wrapping of tensors costs more than a small step.
     """
 
     def __init__(
@@ -32,7 +33,6 @@ class ClusterRunner(script_ops.EagerFunc):  # type: ignore[misc]
         functions: dict[str, Any],
         count: Callable[[str], None],
     ) -> None:
-        # The base class's own wrapping of arguments and results costs more than a small step.
         from graphkiln_client._training import xla
 
         self.layout = Layout(cluster, functions[cluster.function].signature)
@@ -49,6 +49,15 @@ class ClusterRunner(script_ops.EagerFunc):  # type: ignore[misc]
             self._known[self.layout.bound_key()] = executable
 
     def __call__(self, device: str, token: str, args: Sequence[Any]) -> list[Any]:
+        try:
+            return self._run(args)
+        except BaseException as error:
+            hooks.raised_inline.error = error
+            if isinstance(error, Exception):
+                raise
+            raise RuntimeError("The step was interrupted.") from error
+
+    def _run(self, args: Sequence[Any]) -> list[Any]:
         layout = self.layout
         key = layout.key(args)
         chosen = self._known.get(key) or self._specialized(key, args)
@@ -89,8 +98,8 @@ class ClusterRunner(script_ops.EagerFunc):  # type: ignore[misc]
             return self._known[key]
 
     def _request(self, args: Sequence[Any]) -> Executable | str:
-        service, layout = self._service, self.layout
-        assert service.executables is not None
+        service, layout, executables = self._service, self.layout, self._service.executables
+        assert executables is not None
         question = kiln_pb2.SpecializeRequest(
             function_digest=self._function_digest,
             specs=layout.specs(args),
@@ -110,7 +119,7 @@ class ClusterRunner(script_ops.EagerFunc):  # type: ignore[misc]
             if answer.failures:
                 raise Unloadable(f"the service could not: {answer.failures[0].error.message}")
             artifacts = [each for each in answer.artifacts if each.kind == "executable"]
-            return service.ask(lambda: service.executables.load(artifacts))[0]  # type: ignore[union-attr]
+            return service.ask(lambda: executables.load(artifacts))[0]
         except Unloadable as cause:
             service.launch_instead(self._name, str(cause))
             return "launch"

@@ -4,6 +4,7 @@ A *trace* is what TensorFlow calls an AtomicFunction: one FunctionDef, called on
 """
 
 import functools
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,6 +21,9 @@ MakeCaller = Callable[[Trace, str], Caller]
 """Takes a trace and its role: `call`, or the `forward` or `backward` half of a gradient."""
 
 _MARK = "_compiled_by_graphkiln"
+
+raised_inline = threading.local()
+"""What a callback raised on this thread. TensorFlow would make even Ctrl-C an UnknownError."""
 
 
 class _Routed(atomic_function.AtomicFunction):  # type: ignore[misc]
@@ -59,8 +63,13 @@ class Registered(atomic_function.AtomicFunction):  # type: ignore[misc]
             return self.call_flat(*args)
         usual = eager.function_call_options
         eager.function_call_options = _inline_options(usual.config_proto_serialized)
+        raised_inline.error = None
         try:
             return self.call_flat(*args)
+        except tf.errors.UnknownError:
+            if raised_inline.error is None:
+                raise
+            raise raised_inline.error from None
         finally:
             eager.function_call_options = usual
 

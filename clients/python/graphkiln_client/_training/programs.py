@@ -78,6 +78,8 @@ def _callable(main: hooks.Registered, report: report_pb2.Report) -> Callable[...
     """One cluster and a few quick host ops gain nothing from threads or from Grappler."""
     only_glue = (
         len(report.clusters) == len(tf.config.list_logical_devices()) == 1
+        # On the calling thread, Ctrl-C could arrive while donated variables are empty.
+        and not any(stack.donated for stack in report.clusters[0].stacks)
         and len(report.host_ops) <= _MOST_INLINE_OPS
         and not any(op.code in _SLOW_REASONS or _MAY_WAIT.search(op.op) for op in report.host_ops)
     )

@@ -120,14 +120,13 @@ def _hint(python_function: Callable[..., Any], arguments: Any, service: Service)
     """A name for this function that the next run of the job will arrive at before it traces."""
     owner = getattr(python_function, "__self__", None)
     code = getattr(python_function, "__code__", None)
-    tensors = [each for each in tf.nest.flatten(arguments) if tf.is_tensor(each)]
+    leaves = tf.nest.flatten([arguments, getattr(owner, "weights", None)])
     settings = service.settings
     parts = [
         Path(sys.argv[0]).name if sys.argv else "",
         getattr(python_function, "__qualname__", ""),
         code and code.co_code,
-        [tuple(each.shape) for each in getattr(owner, "weights", ())],
-        [(each.dtype.name, str(each.shape)) for each in tensors],
+        [f"{getattr(each, 'dtype', '')}{getattr(each, 'shape', '')}" for each in leaves],
         (settings.policy, settings.semantics, service.job.jaxlib, service.job.cpu),
     ]
     return hashlib.sha256(repr(parts).encode()).hexdigest()
