@@ -44,7 +44,7 @@ def test_32_requests_compile_each_cluster_once_and_a_restart_keeps_them(tmp_path
 def test_different_requests_share_the_executable_of_an_equal_cluster(server):
     before = server.metric(COMPILES)
     results = at_once(
-        lambda prefix: server.compile(layer(11, prefix), fetch=f"{prefix}y", policy="all"), "abcd"
+        lambda prefix: server.compile(layer(111, prefix), fetch=f"{prefix}y", policy="all"), "abcd"
     )
     assert len({result["id"] for result in results}) == 4
     assert len({digests(result)["executable"] for result in results}) == 1

@@ -21,9 +21,10 @@ def test_mirrored_replicas_train_as_in_plain_tensorflow(server):
     for runtime in ("artifact", "launch"):
         for name, expected in results["plain"].items():
             actual = results[runtime][name]
-            assert list(actual["calls"]) == [runtime], name
+            assert name == "ragged" or list(actual["calls"]) == [runtime], name
             assert len(actual["values"]) == 2
             assert_close(np.float32(actual["values"]), np.float32(expected["values"]))
+    assert results["artifact"]["ragged"]["runs"] == {"artifact": 2, "uncompiled": 1}
 
 
 def test_sixteen_jobs_compile_each_cluster_once_and_a_restart_needs_no_service(tmp_path):
@@ -31,7 +32,7 @@ def test_sixteen_jobs_compile_each_cluster_once_and_a_restart_needs_no_service(t
         results = result_of(start_job(JOBS / "step.py", 16, GRAPHKILN_SERVER=server.grpc))
         assert server.metric("graphkiln_xla_compiles_total") == 2
     assert [(each["right"], each["calls"]) for each in results] == [(True, {"artifact": 3})] * 16
-    cache = next(Path(os.environ["XDG_CACHE_HOME"]).iterdir())
+    cache = next(Path(os.environ["XDG_CACHE_HOME"]).glob("[0-9]*"))
     again = result_of(
         start_job(JOBS / "step.py", GRAPHKILN_SERVER=server.grpc, XDG_CACHE_HOME=cache)
     )

@@ -102,15 +102,23 @@ def test_a_step_that_raises_leaves_the_next_one_free_to_run(compiled):
     assert_close(outer(tf.eye(2)), 2 * tf.eye(2))
 
 
-def test_ctrl_c_during_a_step_is_a_keyboard_interrupt_and_changes_nothing(server, monkeypatch):
+def interrupting(function):
+    def interrupted(*args):
+        signal.raise_signal(signal.SIGINT)
+        return function(*args)
+
+    return interrupted
+
+
+def test_ctrl_c_during_a_step_lets_the_step_finish(server, monkeypatch):
     weights = tf.Variable(tf.eye(2))
     step = kiln.function(lambda x: weights.assign_add(x @ x), server=server.grpc, fallback=False)
     step(tf.eye(2))
     with monkeypatch.context() as patch:
-        patch.setattr(xla, "as_tensor", lambda buffer: signal.raise_signal(signal.SIGINT))
+        patch.setattr(xla, "borrow", interrupting(xla.borrow))
         with pytest.raises(KeyboardInterrupt):
             step(tf.eye(2))
-    assert_close(step(tf.eye(2)), 3 * tf.eye(2))
+    assert_close(step(tf.eye(2)), 4 * tf.eye(2))
 
 
 def test_a_variable_that_changes_shape_causes_no_new_compiles(compiled):

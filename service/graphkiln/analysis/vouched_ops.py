@@ -41,7 +41,7 @@ NOT_COMPLEX = _names(
     Conv2DBackpropFilter Conv2DBackpropInput Conv3D Conv3DBackpropFilterV2 Conv3DBackpropInputV2
     DepthwiseConv2dNative DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput
     FusedBatchNorm FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3 FusedBatchNormV2
-    FusedBatchNormV3 LogSoftmax MaxPool MaxPool3D MaxPoolGrad MaxPoolGradV2 MaxPoolV2 Softmax
+    FusedBatchNormV3 LogSoftmax MaxPool MaxPool3D MaxPoolGrad MaxPoolV2 Softmax
     SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits
 
     Bincount DenseBincount DynamicStitch Gather GatherNd OneHot ParallelDynamicStitch

@@ -80,6 +80,7 @@ def _cluster(
         if not facts.is_static or (argument.kind == "constant" and not facts.value):
             lacking.append(facts)
     cluster.missing_feeds.extend(feeds_of(lacking))
+    cluster.fixed_inputs = not lacking and all(table.of(each).proven for each in subgraph.inputs)
     for tensor in subgraph.outputs:
         cluster.results.add(name=tensor.name, spec=str(table.of(tensor).spec))
     return cluster

@@ -13,6 +13,7 @@ import graphkiln_client as kiln
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+tf.config.threading.set_inter_op_parallelism_threads(1)  # a callback that waited would hang
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 X = np.random.RandomState(0).randn(24, 3).astype(np.float32)
 
@@ -61,6 +62,18 @@ def spread(wrap):
     return [each.numpy().tolist() for each in variables], function
 
 
+def ragged(wrap):
+    """New sizes arrive inside a graph, and pass the bound."""
+    with tf.device("CPU:1"):
+        total = tf.Variable(X[:2])
+    bound = {} if wrap is tf.function else {"max_shapes": 1}
+    function = wrap(lambda x: total.assign_add(total @ tf.matmul(x, x, transpose_a=True)), **bound)
+    outer = tf.function(lambda x: function(x), input_signature=[tf.TensorSpec([None, 3])])
+    for count in (1, 2, 1):
+        outer(X[:count])
+    return {"values": total.numpy().tolist(), "runs": getattr(function, "cluster_runs", None)}
+
+
 def described(model, function):
     kernel = model.trainable_variables[0].value
     copies = [each.numpy().tolist() for each in strategy.experimental_local_results(kernel)]
@@ -76,6 +89,7 @@ for runtime in ("plain", "artifact", "launch"):
         "around run": described(*train(wrap, outside=True)),
         "inside run": described(*train(wrap, outside=False)),
         "fit": described(*fit(options)),
+        "ragged": ragged(wrap),
         "spread": {"values": values, "calls": getattr(function, "calls", None)},
     }
 print(json.dumps(results))

@@ -5,14 +5,12 @@ Python, and assigns what comes back, all under one lock, so that concurrent step
 """
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tensorflow as tf
 
+from graphkiln_client._training.cluster_runner import ClusterRunner
 from graphkiln_client._training.request import MAIN
-
-if TYPE_CHECKING:
-    from graphkiln_client._training.cluster_runner import ClusterRunner
 
 _LOCK = b"graphkiln_variables"
 
@@ -28,15 +26,16 @@ def called_from(function: Any, functions: dict[str, Any]) -> list[str]:
     return list(found)
 
 
-def with_callbacks(functions: dict[str, Any], runners: Sequence["ClusterRunner"]) -> dict[str, Any]:
+def with_callbacks(functions: dict[str, Any], runners: Sequence[ClusterRunner]) -> dict[str, Any]:
     """Changes the functions that call clusters, and renames those that TensorFlow might share."""
     by_call = {(each.layout.cluster.caller, each.layout.cluster.name): each for each in runners}
     renamed: dict[str, str] = {}
+    branches: dict[str, Any] = {}
     for name in (*called_from(functions[MAIN], functions), MAIN):
         function = functions[name]
         calls = [node for node in function.node_def if (name, node.name) in by_call]
         if calls:
-            _replace_calls(function, [(node, by_call[name, node.name]) for node in calls])
+            branches |= _replace_calls(function, [(n, by_call[name, n.name]) for n in calls])
         elif not renamed:
             continue
         # A body's name follows from its old contents, which had no token of this job in them.
@@ -45,7 +44,7 @@ def with_callbacks(functions: dict[str, Any], runners: Sequence["ClusterRunner"]
     renamed.pop(MAIN, None)
     for name, new_name in renamed.items():
         functions[name].signature.name = new_name
-    return {renamed.get(name, name): function for name, function in functions.items()}
+    return {renamed.get(name, name): function for name, function in functions.items()} | branches
 
 
 def _rename_callees(function: Any, renamed: dict[str, str]) -> bool:
@@ -60,7 +59,8 @@ def _rename_callees(function: Any, renamed: dict[str, str]) -> bool:
     return changed
 
 
-def _replace_calls(function: Any, calls: list[tuple[Any, "ClusterRunner"]]) -> None:
+def _replace_calls(function: Any, calls: list[tuple[Any, ClusterRunner]]) -> dict[str, Any]:
+    """Returns the functions that it adds."""
     names = {node.name for node, _ in calls}
 
     def reference(text: str) -> str:
@@ -71,13 +71,61 @@ def _replace_calls(function: Any, calls: list[tuple[Any, "ClusterRunner"]]) -> N
         node.input[:] = map(reference, node.input)
     for key in list(function.ret):
         function.ret[key] = reference(function.ret[key])
+    branches: dict[str, Any] = {}
     for node, runner in calls:
-        _Call(function, node, runner).write()
+        if runner.layout.cluster.fixed_inputs:
+            _Call(function, node, runner).write()
+        else:
+            branches |= _write_choice(function, node, runner)
+        _make_effect(function, node.name)
     function.signature.is_stateful = True
+    return branches
+
+
+def _write_choice(function: Any, launch: Any, runner: ClusterRunner) -> dict[str, Any]:
+    """Makes the call a Case over the chooser's ways. Returns the functions of the first two."""
+    layout = runner.layout
+    inputs = [each for each in launch.input if each[0] != "^"]
+    waits = launch.input[len(inputs) :]
+    tensors = layout.input_dtypes[: layout.tensors]
+    types = [*tensors, *[tf.resource] * (len(inputs) - layout.tensors)]
+    branches = {}
+    for way in ("artifact", "launch"):
+        branch = branches[f"{way}_{runner.token}"] = type(function)()
+        branch.signature.name, branch.signature.is_stateful = f"{way}_{runner.token}", True
+        call = branch.node_def.add()
+        call.CopyFrom(launch)
+        call.name, call.input[:] = "call", [f"arg{index}" for index in range(len(types))]
+        for name, dtype in zip(call.input, types, strict=True):
+            branch.signature.input_arg.add(name=name, type=dtype.as_datatype_enum)
+        for index, dtype in enumerate(layout.result_dtypes):
+            branch.signature.output_arg.add(name=f"result{index}", type=dtype.as_datatype_enum)
+            branch.ret[f"result{index}"] = (
+                f"call:{'results' if way == 'launch' else 'output'}:{index}"
+            )
+        if way == "artifact":
+            _Call(branch, call, runner).write()
+        _make_effect(branch, "call")
+    choice = function.node_def.add(
+        name=f"{launch.name}/choice", op="EagerPyFunc", input=[*inputs[: layout.tensors], *waits]
+    )
+    _set_attrs(choice, token=runner.chooser.token.encode(), Tin=tensors, Tout=[tf.int32])
+    launch.op, launch.input[:] = "Case", [f"{choice.name}:output:0", *inputs]
+    launch.ClearField("attr")
+    _set_attrs(launch, Tin=types, Tout=layout.result_dtypes, _lower_using_switch_merge=True)
+    for name in (*branches, layout.cluster.function):
+        launch.attr["branches"].list.func.add(name=name)
+    return branches
+
+
+def _make_effect(function: Any, node: str) -> None:
+    if node not in function.control_ret.values():
+        function.control_ret[f"{node}/done"] = node
+        function.signature.control_output.append(f"{node}/done")
 
 
 class _Call:
-    def __init__(self, function: Any, launch: Any, runner: "ClusterRunner") -> None:
+    def __init__(self, function: Any, launch: Any, runner: ClusterRunner) -> None:
         self._function = function
         self._launch = launch
         self._layout = runner.layout
@@ -112,10 +160,7 @@ class _Call:
         launch.input[:] = [*outputs[:count], *done]
         launch.ClearField("attr")
         if count:
-            set_attrs(launch, T=layout.result_dtypes)
-        if launch.name not in self._function.control_ret.values():
-            self._function.control_ret[f"{launch.name}/done"] = launch.name
-            self._function.signature.control_output.append(f"{launch.name}/done")
+            _set_attrs(launch, T=layout.result_dtypes)
 
     def _stacked_variables(self, ready: list[str]) -> list[str]:
         layout = self._layout
@@ -155,11 +200,11 @@ class _Call:
         # The one lock has to be on one device.
         device = "/device:CPU:0" if "Mutex" in op else self._launch.device
         node = self._function.node_def.add(name=name, op=op, input=inputs, device=device)
-        set_attrs(node, **attrs)
+        _set_attrs(node, **attrs)
         return name
 
 
-def set_attrs(node: Any, **attrs: Any) -> None:
+def _set_attrs(node: Any, **attrs: Any) -> None:
     for key, value in attrs.items():
         attr = node.attr[key]
         if isinstance(value, list):

@@ -1,7 +1,6 @@
 """Fetches, checks and loads the service's executables."""
 
 import threading
-from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
@@ -50,7 +49,13 @@ class Executables:
 
         threading.Thread(target=fetch, name="graphkiln-prefetch", daemon=True).start()
 
-    def load(self, artifacts: Sequence[kiln_pb2.Artifact]) -> list[Executable]:
+    def load(
+        self, answer: kiln_pb2.Compilation | kiln_pb2.SpecializeResponse
+    ) -> dict[str, Executable]:
+        """By cluster."""
+        if answer.failures:
+            raise Unloadable(f"the service could not: {answer.failures[0].error.message}")
+        artifacts = [each for each in answer.artifacts if each.kind == "executable"]
         with self._lock:
             early, self._early = self._early, {}
 
@@ -61,7 +66,7 @@ class Executables:
         distinct = {artifact.digest: artifact for artifact in artifacts}
         with ThreadPoolExecutor(_LOADING_THREADS) as threads:
             loaded = dict(zip(distinct, threads.map(one, distinct.values()), strict=True))
-        return [loaded[artifact.digest] for artifact in artifacts]
+        return {artifact.cluster: loaded[artifact.digest] for artifact in artifacts}
 
     def _load(self, artifact: kiln_pb2.Artifact) -> Executable:
         # jaxlib checks none of this, and a wrong executable crashes or gives wrong numbers.

@@ -4,7 +4,6 @@ A *trace* is what TensorFlow calls an AtomicFunction: one FunctionDef, called on
 """
 
 import functools
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function import atomic_function
-from tensorflow.python.ops import control_flow_util, gradients_util
+from tensorflow.python.ops import control_flow_util, gradients_util, script_ops
 from tensorflow.python.saved_model import save_context
 
 Trace = Any
@@ -21,9 +20,6 @@ MakeCaller = Callable[[Trace, str], Caller]
 """Takes a trace and its role: `call`, or the `forward` or `backward` half of a gradient."""
 
 _MARK = "_compiled_by_graphkiln"
-
-raised_inline = threading.local()
-"""What a callback raised on this thread. TensorFlow would make even Ctrl-C an UnknownError."""
 
 
 class _Routed(atomic_function.AtomicFunction):  # type: ignore[misc]
@@ -56,29 +52,42 @@ class Registered(atomic_function.AtomicFunction):  # type: ignore[misc]
         super().__init__(name, eager, like.function_type, children, like.call_options, like.graph)
         self._keep = keep
 
-    def call_inline(self, *args: Any) -> Any:
-        """Calls it on this thread and without Grappler, which suits a graph that only glues."""
+    def call_unoptimized(self, *args: Any) -> Any:
+        """Calls it without Grappler, which would only delay the first step of a small graph."""
         eager = self._bound_context
         if not eager.executing_eagerly():
             return self.call_flat(*args)
         usual = eager.function_call_options
-        eager.function_call_options = _inline_options(usual.config_proto_serialized)
-        raised_inline.error = None
+        eager.function_call_options = _unoptimized(
+            usual.executor_type, usual.config_proto_serialized
+        )
         try:
             return self.call_flat(*args)
-        except tf.errors.UnknownError:
-            if raised_inline.error is None:
-                raise
-            raise raised_inline.error from None
         finally:
             eager.function_call_options = usual
 
 
 @functools.lru_cache(maxsize=4)
-def _inline_options(usual_config: bytes) -> Any:
+def _unoptimized(executor_type: str, usual_config: bytes) -> Any:
     config = tf.compat.v1.ConfigProto.FromString(usual_config)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
-    return context.FunctionCallOptions("SINGLE_THREADED_EXECUTOR", config)
+    return context.FunctionCallOptions(executor_type, config)
+
+
+class Callback(script_ops.EagerFunc):  # type: ignore[misc]
+    """What an EagerPyFunc with this `token` calls, for as long as this object lives.
+
+    It has only the base class's type, whose wrapping of tensors costs more than a small step.
+    """
+
+    def __init__(self) -> None:
+        self.token: str = script_ops._py_funcs.insert(self)
+
+    def __call__(self, device: str, token: str, args: Sequence[Any]) -> list[Any]:
+        return self.run(args)
+
+    def run(self, args: Sequence[Any]) -> list[Any]:
+        raise NotImplementedError
 
 
 def route(concrete: Any, make_caller: MakeCaller, role: str = "call") -> None:

@@ -28,6 +28,7 @@ class Layout:
         self.tensors = len(kinds) - kinds.count("resource")
         self.stacks = list(cluster.stacks)
         self.stack_dtypes = [self._dtype(stack.arguments[0]) for stack in self.stacks]
+        self.stack_shapes = [self._stack_shape(stack) for stack in self.stacks]
         self.result_dtypes = [tf.as_dtype(arg.type) for arg in signature.output_arg]
         self.input_dtypes = [tf.as_dtype(arg.type) for arg in signature.input_arg[: self.tensors]]
         self.output_dtypes = list(self.result_dtypes)
@@ -50,29 +51,19 @@ class Layout:
             for stack in self.stacks
         )
 
-    def key(self, args: Sequence[Any]) -> Hashable:
-        values = tuple(each.numpy().tobytes() for each in args[: self.constants])
-        return tuple([each._shape_tuple() for each in args]), values
+    def key(self, tensors: Sequence[Any]) -> Hashable:
+        """Equal for the inputs that one executable takes."""
+        values = tuple(each.numpy().tobytes() for each in tensors[: self.constants])
+        return tuple([each._shape_tuple() for each in tensors]), values
 
     def bound_key(self) -> Hashable:
         """The key of the inputs that the cluster came lowered for."""
-        arguments = self.cluster.arguments
-        shapes = [_shape(argument.spec) for argument in arguments[: self.tensors]]
-        for stack in self.stacks:
-            shape = _shape(arguments[stack.arguments[0]].spec) or ()
-            count = len(stack.arguments)
-            shapes.append(() if stack.donated else (count, *shape) if count > 1 else shape)
-        return tuple(shapes), tuple(each.content for each in self.cluster.binding.constants)
+        shapes = tuple(_shape(each.spec) for each in self.cluster.arguments[: self.tensors])
+        return shapes, tuple(each.content for each in self.cluster.binding.constants)
 
-    def specs(self, args: Sequence[Any]) -> list[str]:
-        specs = [argument.spec for argument in self.cluster.arguments]
-        for position, each in enumerate(args[: self.tensors]):
-            specs[position] = request.spec(each.dtype, each._shape_tuple())
-        for stack, each in zip(self.stacks, args[self.tensors :], strict=True):
-            shape = each._shape_tuple()[len(stack.arguments) > 1 :]
-            for position in () if stack.donated else stack.arguments:
-                specs[position] = "resource:" + request.spec(each.dtype, shape)
-        return specs
+    def _stack_shape(self, stack: report_pb2.Stack) -> request.Shape:
+        shape, count = _shape(self.cluster.arguments[stack.arguments[0]].spec), len(stack.arguments)
+        return () if stack.donated else (count, *(shape or ())) if count > 1 else shape
 
     def _dtype(self, position: int) -> Any:
         spec = self.cluster.arguments[position].spec

@@ -1,7 +1,6 @@
 """Asks the service to compile a trace, and makes its answer callable."""
 
 import hashlib
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,15 +9,15 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from graphkiln_client._training import callbacks, hooks, request
+from graphkiln_client._training.chooser import Chooser
 from graphkiln_client._training.cluster_runner import ClusterRunner
 from graphkiln_client._training.executables import Executable, Unloadable
 from graphkiln_client._training.hooks import Trace
+from graphkiln_client._training.layout import Layout
 from graphkiln_client._training.service import Service
 from graphkiln_client.v1 import kiln_pb2, report_pb2
 
-_MOST_INLINE_OPS = 100
-_SLOW_REASONS = ("control_flow", "marked", "resource", "unknown_op")
-_MAY_WAIT = re.compile("PyFunc|Iterator|Dataset|Queue|Stage|Mutex|Collective|Recv|Batch|MatMul")
+_FEW_HOST_OPS = 100
 
 
 @dataclass
@@ -64,26 +63,19 @@ def load(
         return Program("launch", run, _fed_sizes(functions[request.MAIN], compilation))
 
     sources = {a.cluster: a.digest for a in compilation.artifacts if a.kind == "function"}
-    runners = [
-        ClusterRunner(
-            service, name, each, sources[each.name], executables.get(each.name), functions, count
-        )
-        for each in clusters
-    ]
+    runners = []
+    for each in clusters:
+        layout = Layout(each, functions[each.function].signature)
+        chooser = Chooser(service, name, layout, sources[each.name], count)
+        if each.name in executables:
+            chooser.known[layout.bound_key()] = executables[each.name]
+        runners.append(ClusterRunner(layout, chooser, count))
     functions = callbacks.with_callbacks(functions, runners)
     return Program("artifact", _callable(_register(functions, trace, runners), compilation.report))
 
 
 def _callable(main: hooks.Registered, report: report_pb2.Report) -> Callable[..., Any]:
-    """One cluster and a few quick host ops gain nothing from threads or from Grappler."""
-    only_glue = (
-        len(report.clusters) == len(tf.config.list_logical_devices()) == 1
-        # On the calling thread, Ctrl-C could arrive while donated variables are empty.
-        and not any(stack.donated for stack in report.clusters[0].stacks)
-        and len(report.host_ops) <= _MOST_INLINE_OPS
-        and not any(op.code in _SLOW_REASONS or _MAY_WAIT.search(op.op) for op in report.host_ops)
-    )
-    return main.call_inline if only_glue else main.call_flat
+    return main.call_flat if len(report.host_ops) > _FEW_HOST_OPS else main.call_unoptimized
 
 
 def _executables(
@@ -97,20 +89,19 @@ def _executables(
         elif asked:
             service.launch_instead(name, "this job has a GPU, and only CPU executables can be run")
         return None
-    artifacts = [each for each in compilation.artifacts if each.kind == "executable"]
     try:
-        if compilation.failures:
-            raise Unloadable(f"the service could not: {compilation.failures[0].error.message}")
+        arguments = [a for each in compilation.report.clusters for a in each.arguments]
+        if any(each.spec == "resource" for each in arguments):
+            raise Unloadable("the trace does not say what one of its variables holds")
         if compilation.toolchain.jaxlib != service.job.jaxlib:
             raise Unloadable(
                 f"the service has jaxlib {compilation.toolchain.jaxlib}, "
                 f"and this job {service.job.jaxlib}"
             )
-        loaded = service.executables.load(artifacts)
+        return service.executables.load(compilation)
     except Unloadable as cause:
         service.launch_instead(name, str(cause))
         return None
-    return {artifact.cluster: each for artifact, each in zip(artifacts, loaded, strict=True)}
 
 
 def _register(functions: dict[str, Any], trace: Trace, keep: object) -> hooks.Registered:

@@ -65,8 +65,10 @@ class Shortcuts(dict[Hashable, Shortcut | None]):
         self[key] = None
         if options.function_captures.by_ref_external:
             return  # their types are part of the choice of a trace
-        concrete = tracing_compilation.trace_function(args, {}, options)
-        passed = concrete.function_type.unpack_inputs(concrete.function_type.bind(*args))
+        bound = options.polymorphic_type.bind_with_defaults(args, {}, options.default_values)
+        concrete = tracing_compilation.trace_function(bound.args, bound.kwargs, options)
+        traced = concrete.function_type
+        passed = traced.unpack_inputs(traced.bind(*bound.args, **bound.kwargs))
         if list(map(id, passed)) == list(map(id, tensors)):
             deferred = any(map(callable, concrete._captured_inputs))
             self[key] = Shortcut(concrete, None if deferred else concrete.captured_inputs)

@@ -78,6 +78,7 @@ class Cluster(google.protobuf.message.Message):
     MISSING_FEEDS_FIELD_NUMBER: builtins.int
     BINDING_FIELD_NUMBER: builtins.int
     STACKS_FIELD_NUMBER: builtins.int
+    FIXED_INPUTS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """The name of the node that calls it."""
     function: builtins.str
@@ -85,6 +86,10 @@ class Cluster(google.protobuf.message.Message):
     caller: builtins.str
     """The function that holds the call; empty for the top level of a GraphDef."""
     device: builtins.str
+    fixed_inputs: builtins.bool
+    """Every call is proven to have these very specs and constants. Otherwise a caller has to compare
+    them with the binding's before it runs an executable.
+    """
     @property
     def nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The submitted nodes that it holds."""
@@ -120,9 +125,10 @@ class Cluster(google.protobuf.message.Message):
         missing_feeds: collections.abc.Iterable[builtins.str] | None = ...,
         binding: global___Binding | None = ...,
         stacks: collections.abc.Iterable[global___Stack] | None = ...,
+        fixed_inputs: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["binding", b"binding"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "binding", b"binding", "caller", b"caller", "device", b"device", "function", b"function", "missing_feeds", b"missing_feeds", "name", b"name", "nodes", b"nodes", "results", b"results", "stacks", b"stacks"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "binding", b"binding", "caller", b"caller", "device", b"device", "fixed_inputs", b"fixed_inputs", "function", b"function", "missing_feeds", b"missing_feeds", "name", b"name", "nodes", b"nodes", "results", b"results", "stacks", b"stacks"]) -> None: ...
 
 global___Cluster = Cluster
 

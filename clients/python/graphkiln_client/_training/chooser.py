@@ -1,0 +1,80 @@
+"""The callback that picks a way to run a cluster whose shapes or constants may change.
+
+The graph branches on its answer. A callback must not call a TensorFlow function itself: that
+would wait for a thread of the very pool that the callback is holding.
+"""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from graphkiln_client._errors import KilnError
+from graphkiln_client._training import hooks, request
+from graphkiln_client._training.executables import Executable, Unloadable
+from graphkiln_client._training.layout import Layout
+from graphkiln_client._training.service import Service
+from graphkiln_client.v1 import kiln_pb2, report_pb2
+
+WAYS = ("artifact", "launch", "uncompiled")
+
+
+class Chooser(hooks.Callback):
+    """Takes the cluster's tensors, and returns a position in WAYS."""
+
+    def __init__(
+        self,
+        service: Service,
+        name: str,
+        layout: Layout,
+        function_digest: str,
+        count: Callable[[str], None],
+    ) -> None:
+        super().__init__()
+        self.known: dict[Hashable, Executable | str] = {}
+        """By the layout's key, an executable or else the way to run without one."""
+        self._service = service
+        self._name = name
+        self._layout = layout
+        self._function_digest = function_digest
+        self._count = count
+        self._lock = threading.Lock()
+
+    def run(self, args: Sequence[Any]) -> list[Any]:
+        key = self._layout.key(args)
+        with self._lock:
+            if key not in self.known and len(self.known) < self._service.settings.max_shapes:
+                self.known[key] = self._specialize(args)
+        chosen = self.known.get(key, "uncompiled")
+        if not isinstance(chosen, str):
+            return [tf.constant(0)]
+        self._count(chosen)
+        return [tf.constant(WAYS.index(chosen))]
+
+    def _specialize(self, args: Sequence[Any]) -> Executable | str:
+        service, layout, executables = self._service, self._layout, self._service.executables
+        assert executables is not None
+        specs = [request.spec(each.dtype, each._shape_tuple()) for each in args]
+        question = kiln_pb2.SpecializeRequest(
+            function_digest=self._function_digest,
+            specs=[*specs, *(each.spec for each in layout.cluster.arguments[layout.tensors :])],
+            constants=[
+                report_pb2.ConstantValue(spec=spec, content=each.numpy().tobytes())
+                for spec, each in zip(specs[: layout.constants], args, strict=False)
+            ],
+            layout="stacked",
+            stacks=layout.cluster.stacks,
+            job=service.job,
+        )
+        try:
+            answer = service.ask(lambda: service.client.specialize(question))
+            return service.ask(lambda: executables.load(answer))[""]
+        except Unloadable as cause:
+            service.launch_instead(self._name, str(cause))
+            return "launch"
+        except KilnError as error:
+            # If XLA refuses these inputs, TensorFlow's own kernels give the result or the error.
+            if error.code != "INVALID_ARGUMENT":
+                service.fall_back(self._name, error)
+            return "uncompiled"
