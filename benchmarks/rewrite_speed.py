@@ -1,9 +1,12 @@
 """How long a rewrite takes, lowering and compiling aside, and how that grows with the graph.
 
-Each figure comes from a fresh process. Time is CPU seconds, the best of three runs. Memory is the
-growth of the peak resident size during the first run.
+Each figure comes from a fresh process. Time is CPU seconds, as the mean of as many runs as make
+100,000 ops, so that a small graph cannot pick a quiet moment. Memory is the growth of the peak
+resident size during the first run.
 """
 
+import ctypes
+import gc
 import multiprocessing
 import resource
 import time
@@ -85,20 +88,22 @@ def synthetic_request(build, size):
     return writer.graph.SerializeToString(), Options(targets=())
 
 
-def measure(data, options):
+def measure(runs, data, options):
     from graphkiln.pipeline import rewrite
 
     rewrite(*synthetic_request(chain, 10))  # a worker is warm too
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or a small graph would fit in pages that are already counted
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = resource.getpagesize() * int(Path("/proc/self/statm").read_text().split()[1])
     seconds, grown = [], None
-    for _ in range(3):
+    for _ in range(runs):
         started = time.process_time()
         clusters = len(rewrite(data, options).report.clusters)
         seconds.append(time.process_time() - started)
         peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
         grown = grown or int(peak) * 1024 - before
-    return min(seconds), grown / 2**20, clusters
+    return sum(seconds) / runs, grown / 2**20, clusters
 
 
 def in_fresh_process(function, *args):
@@ -108,13 +113,14 @@ def in_fresh_process(function, *args):
 
 def main():
     data, options, ops = in_fresh_process(transformer_request)
-    seconds, _, clusters = in_fresh_process(measure, data, options)
+    seconds, _, clusters = in_fresh_process(measure, 5, data, options)
     print(f"Keras transformer train step, {ops:,} ops: {seconds:.2f} s, {clusters} cluster(s)\n")
     print(f"| Graph | {SMALL:,} ops | {LARGE:,} ops | Time ratio | Memory ratio |")
     print("|---|---|---|---|---|")
     for build in (chain, chain_with_host_ops, wide, wide_with_many_fetches):
         small, large = (
-            in_fresh_process(measure, *synthetic_request(build, size)) for size in (SMALL, LARGE)
+            in_fresh_process(measure, LARGE // size, *synthetic_request(build, size))
+            for size in (SMALL, LARGE)
         )
         costs = " | ".join(f"{each[0]:.2f} s, {each[1]:.0f} MiB" for each in (small, large))
         ratios = " | ".join(f"{large[i] / small[i]:.1f}" for i in range(2))

@@ -88,7 +88,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--route", action="append", help="only the routes whose name ends so")
-    parser.add_argument("--plot", type=Path, help="a PNG file to draw the results in")
+    parser.add_argument("--plot", type=Path, help="a PNG file to draw in; needs matplotlib")
     arguments = parser.parse_args()
     results = {}
     with contextlib.ExitStack() as stack:

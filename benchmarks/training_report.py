@@ -51,6 +51,14 @@ def tables(results):
         ("Step, refused workloads", "step", default, "auto-clustering", "under 1", refused),
         ("Step, every workload", "step", default, "plain", "none over 1.1", timed),
         ("Peak memory with 1 GiB of variables", "memory", "xla: cold", "jit", "at most 1.3", large),
+        (
+            "Peak memory with 1 GiB of variables",
+            "memory",
+            "xla: launch",
+            "jit",
+            "at most 1.3",
+            large,
+        ),
     ]
     rows = [
         [title, f"{ours} / {peer}", f"{geometric_mean(ratios):.2f}", f"{max(ratios):.2f}", target]

@@ -4,7 +4,7 @@ The job's variables stay the truth. Each step reads them, stacks the small ones,
 Python, and assigns what comes back, all under one lock, so that concurrent steps lose no update.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -59,9 +59,8 @@ def _rename_callees(function: Any, renamed: dict[str, str]) -> bool:
     return changed
 
 
-def _replace_calls(function: Any, calls: list[tuple[Any, ClusterRunner]]) -> dict[str, Any]:
-    """Returns the functions that it adds."""
-    names = {node.name for node, _ in calls}
+def rename_results(function: Any, names: Container[str]) -> None:
+    """For launches that become other ops, all of which call their results `output`."""
 
     def reference(text: str) -> str:
         node, _, port = text.partition(":results:")
@@ -71,6 +70,11 @@ def _replace_calls(function: Any, calls: list[tuple[Any, ClusterRunner]]) -> dic
         node.input[:] = map(reference, node.input)
     for key in list(function.ret):
         function.ret[key] = reference(function.ret[key])
+
+
+def _replace_calls(function: Any, calls: list[tuple[Any, ClusterRunner]]) -> dict[str, Any]:
+    """Returns the functions that it adds."""
+    rename_results(function, {node.name for node, _ in calls})
     branches: dict[str, Any] = {}
     for node, runner in calls:
         if runner.layout.cluster.fixed_inputs:
@@ -109,10 +113,10 @@ def _write_choice(function: Any, launch: Any, runner: ClusterRunner) -> dict[str
     choice = function.node_def.add(
         name=f"{launch.name}/choice", op="EagerPyFunc", input=[*inputs[: layout.tensors], *waits]
     )
-    _set_attrs(choice, token=runner.chooser.token.encode(), Tin=tensors, Tout=[tf.int32])
+    set_attrs(choice, token=runner.chooser.token.encode(), Tin=tensors, Tout=[tf.int32])
     launch.op, launch.input[:] = "Case", [f"{choice.name}:output:0", *inputs]
     launch.ClearField("attr")
-    _set_attrs(launch, Tin=types, Tout=layout.result_dtypes, _lower_using_switch_merge=True)
+    set_attrs(launch, Tin=types, Tout=layout.result_dtypes, _lower_using_switch_merge=True)
     for name in (*branches, layout.cluster.function):
         launch.attr["branches"].list.func.add(name=name)
     return branches
@@ -160,7 +164,7 @@ class _Call:
         launch.input[:] = [*outputs[:count], *done]
         launch.ClearField("attr")
         if count:
-            _set_attrs(launch, T=layout.result_dtypes)
+            set_attrs(launch, T=layout.result_dtypes)
 
     def _stacked_variables(self, ready: list[str]) -> list[str]:
         layout = self._layout
@@ -200,11 +204,11 @@ class _Call:
         # The one lock has to be on one device.
         device = "/device:CPU:0" if "Mutex" in op else self._launch.device
         node = self._function.node_def.add(name=name, op=op, input=inputs, device=device)
-        _set_attrs(node, **attrs)
+        set_attrs(node, **attrs)
         return name
 
 
-def _set_attrs(node: Any, **attrs: Any) -> None:
+def set_attrs(node: Any, **attrs: Any) -> None:
     for key, value in attrs.items():
         attr = node.attr[key]
         if isinstance(value, list):

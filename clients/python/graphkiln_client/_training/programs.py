@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from graphkiln_client._training import callbacks, hooks, request
+from graphkiln_client._training import callbacks, hooks, in_place, request
 from graphkiln_client._training.chooser import Chooser
 from graphkiln_client._training.cluster_runner import ClusterRunner
 from graphkiln_client._training.executables import Executable, Unloadable
@@ -59,6 +59,7 @@ def load(
     if compilation.toolchain.tensorflow != tf.__version__:
         _drop_newer_attributes(functions)
     if executables is None:
+        in_place.update_in_place(functions, compilation.report)
         run = _callable(_register(functions, trace, None), compilation.report)
         return Program("launch", run, _fed_sizes(functions[request.MAIN], compilation))
 
