@@ -111,7 +111,7 @@ class Batch:
             f"{case}, value {position}: {difference}"
             for case, *values in zip(self.cases, expected, actual, strict=True)
             for position, pair in enumerate(zip(*values, strict=True))
-            if (difference := _difference(*pair))
+            if (difference := _difference(*(_defined(case, each) for each in pair)))
         ]
 
     def _arguments(self):
@@ -128,6 +128,11 @@ class Batch:
             + [np.asarray(each.numpy()) for each in given if isinstance(each, tf.Variable)]
             for results, given in zip(self._results, arguments, strict=True)
         ]
+
+
+def _defined(case, value):
+    """A Cholesky that fails leaves whatever was in memory above its diagonal."""
+    return np.tril(value) if (case.op, case.label) == ("Cholesky", "singular") else value
 
 
 def _specialized(program, cluster, arguments):
