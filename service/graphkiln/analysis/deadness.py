@@ -28,7 +28,6 @@ class Liveness(NamedTuple):
     terms: frozenset[_Term] = frozenset()
 
 
-ALWAYS = Liveness()
 _ITERATING, _FIRST_ITERATION = "iterating", "first iteration"
 
 

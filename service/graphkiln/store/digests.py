@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-from pathlib import Path
 
 from graphkiln.errors import InvalidInput, quoted
 
@@ -12,11 +11,6 @@ _DIGEST = re.compile(r"[0-9a-f]{64}")
 
 def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def digest_of_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def key_of(**parts: object) -> str:

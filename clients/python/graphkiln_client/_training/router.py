@@ -90,7 +90,8 @@ class Router:
                 lambda way: self._count(self.cluster_runs, way),
             )
         except KilnError as error:
-            self._compiled[role] -= not self.service.settings.fallback
+            if not self.service.settings.fallback:
+                self._compiled[role] -= 1  # this raises, so the shape may be tried again
             self.service.fall_back(self._name, error)
             return Program("fallback", trace.call_flat)
 
