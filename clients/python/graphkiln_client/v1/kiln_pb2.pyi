@@ -35,6 +35,7 @@ class CompileOptions(google.protobuf.message.Message):
     ARGS_FIELD_NUMBER: builtins.int
     ALIASES_FIELD_NUMBER: builtins.int
     LAYOUT_FIELD_NUMBER: builtins.int
+    ARTIFACTS_FIELD_NUMBER: builtins.int
     input_format: builtins.str
     """`graph_def` (the default), `function_def`, `function_library`, `meta_graph` or `saved_model`."""
     form: builtins.str
@@ -75,6 +76,10 @@ class CompileOptions(google.protobuf.message.Message):
     def aliases(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Each is a group of argument positions that hold one variable, such as `0,3`."""
 
+    @property
+    def artifacts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Further kinds to make for each cluster and target: `hlo`, `optimized_hlo`, `ptx` and `costs`."""
+
     def __init__(
         self,
         *,
@@ -91,8 +96,9 @@ class CompileOptions(google.protobuf.message.Message):
         args: collections.abc.Iterable[builtins.str] | None = ...,
         aliases: collections.abc.Iterable[builtins.str] | None = ...,
         layout: builtins.str = ...,
+        artifacts: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "args", b"args", "feeds", b"feeds", "fetches", b"fetches", "form", b"form", "function", b"function", "input_format", b"input_format", "keep", b"keep", "layout", b"layout", "policy", b"policy", "semantics", b"semantics", "signature", b"signature", "targets", b"targets"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "args", b"args", "artifacts", b"artifacts", "feeds", b"feeds", "fetches", b"fetches", "form", b"form", "function", b"function", "input_format", b"input_format", "keep", b"keep", "layout", b"layout", "policy", b"policy", "semantics", b"semantics", "signature", b"signature", "targets", b"targets"]) -> None: ...
 
 global___CompileOptions = CompileOptions
 
@@ -106,6 +112,7 @@ class Job(google.protobuf.message.Message):
     JAXLIB_FIELD_NUMBER: builtins.int
     CPU_FIELD_NUMBER: builtins.int
     CPU_TOPOLOGY_FIELD_NUMBER: builtins.int
+    GPU_FIELD_NUMBER: builtins.int
     tensorflow: builtins.str
     jaxlib: builtins.str
     cpu: builtins.str
@@ -114,6 +121,10 @@ class Job(google.protobuf.message.Message):
     """jaxlib's serialized description of that processor, from jaxlib 0.11.2 on. With it, a service
     that has the same jaxlib compiles the target `cpu` for the job's processor, not its own.
     """
+    gpu: builtins.str
+    """Its GPU, as the text of XLA's GpuTargetConfigProto. The target of that architecture is then
+    compiled for this very card.
+    """
     def __init__(
         self,
         *,
@@ -121,8 +132,9 @@ class Job(google.protobuf.message.Message):
         jaxlib: builtins.str = ...,
         cpu: builtins.str = ...,
         cpu_topology: builtins.bytes = ...,
+        gpu: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cpu", b"cpu", "cpu_topology", b"cpu_topology", "jaxlib", b"jaxlib", "tensorflow", b"tensorflow"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cpu", b"cpu", "cpu_topology", b"cpu_topology", "gpu", b"gpu", "jaxlib", b"jaxlib", "tensorflow", b"tensorflow"]) -> None: ...
 
 global___Job = Job
 
@@ -218,15 +230,20 @@ class Artifact(google.protobuf.message.Message):
     TARGET_FIELD_NUMBER: builtins.int
     DIGEST_FIELD_NUMBER: builtins.int
     FINGERPRINT_FIELD_NUMBER: builtins.int
+    AUTOTUNED_FIELD_NUMBER: builtins.int
     cluster: builtins.str
     """The cluster's name in the report; empty in the answer to Specialize."""
     kind: builtins.str
-    """`function` (a FunctionDefLibrary, for Specialize), `stablehlo` (text) or `executable`."""
+    """`function` (a FunctionDefLibrary, for Specialize), `stablehlo` (text) or `executable`; on
+    request also `hlo`, `optimized_hlo` and `ptx` (all text) and `costs` (JSON).
+    """
     target: builtins.str
-    """For an executable, what it runs on."""
+    """What it was compiled for; empty for `function` and `stablehlo`."""
     digest: builtins.str
     fingerprint: builtins.str
     """For an executable, the toolchain and machine that it was made for. Check it before loading."""
+    autotuned: builtins.bool
+    """Whether it was compiled on a GPU that timed its kernels. Such a one replaces one that was not."""
     def __init__(
         self,
         *,
@@ -235,8 +252,9 @@ class Artifact(google.protobuf.message.Message):
         target: builtins.str = ...,
         digest: builtins.str = ...,
         fingerprint: builtins.str = ...,
+        autotuned: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "digest", b"digest", "fingerprint", b"fingerprint", "kind", b"kind", "target", b"target"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["autotuned", b"autotuned", "cluster", b"cluster", "digest", b"digest", "fingerprint", b"fingerprint", "kind", b"kind", "target", b"target"]) -> None: ...
 
 global___Artifact = Artifact
 
@@ -393,6 +411,69 @@ class RecallResponse(google.protobuf.message.Message):
 global___RecallResponse = RecallResponse
 
 @typing.final
+class ListTargetsRequest(google.protobuf.message.Message):
+    """Asks for the targets."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ListTargetsRequest = ListTargetsRequest
+
+@typing.final
+class ListTargetsResponse(google.protobuf.message.Message):
+    """The answer to ListTargets."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TARGETS_FIELD_NUMBER: builtins.int
+    @property
+    def targets(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Target]: ...
+    def __init__(
+        self,
+        *,
+        targets: collections.abc.Iterable[global___Target] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["targets", b"targets"]) -> None: ...
+
+global___ListTargetsResponse = ListTargetsResponse
+
+@typing.final
+class Target(google.protobuf.message.Message):
+    """A target, as some workers serve it. A name is listed once for each card or toolchain."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    AUTOTUNED_FIELD_NUMBER: builtins.int
+    CARD_FIELD_NUMBER: builtins.int
+    WORKERS_FIELD_NUMBER: builtins.int
+    FINGERPRINT_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """As in CompileOptions."""
+    autotuned: builtins.bool
+    """Whether these workers compile on a GPU, with autotuning."""
+    card: builtins.str
+    """That GPU's name, such as `NVIDIA H100 80GB HBM3`."""
+    workers: builtins.int
+    fingerprint: builtins.str
+    """The fingerprint of their executables, for a job that does not describe its machine."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        autotuned: builtins.bool = ...,
+        card: builtins.str = ...,
+        workers: builtins.int = ...,
+        fingerprint: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["autotuned", b"autotuned", "card", b"card", "fingerprint", b"fingerprint", "name", b"name", "workers", b"workers"]) -> None: ...
+
+global___Target = Target
+
+@typing.final
 class CompileResponse(google.protobuf.message.Message):
     """The answer to Compile."""
 
@@ -532,6 +613,7 @@ class SpecializeRequest(google.protobuf.message.Message):
     LAYOUT_FIELD_NUMBER: builtins.int
     STACKS_FIELD_NUMBER: builtins.int
     JOB_FIELD_NUMBER: builtins.int
+    ARTIFACTS_FIELD_NUMBER: builtins.int
     function_digest: builtins.str
     """The cluster's `function` artifact."""
     layout: builtins.str
@@ -552,6 +634,10 @@ class SpecializeRequest(google.protobuf.message.Message):
     def stacks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[graphkiln_client.v1.report_pb2.Stack]: ...
     @property
     def job(self) -> global___Job: ...
+    @property
+    def artifacts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """As in CompileOptions."""
+
     def __init__(
         self,
         *,
@@ -562,9 +648,10 @@ class SpecializeRequest(google.protobuf.message.Message):
         layout: builtins.str = ...,
         stacks: collections.abc.Iterable[graphkiln_client.v1.report_pb2.Stack] | None = ...,
         job: global___Job | None = ...,
+        artifacts: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["job", b"job"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["constants", b"constants", "function_digest", b"function_digest", "job", b"job", "layout", b"layout", "specs", b"specs", "stacks", b"stacks", "targets", b"targets"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "constants", b"constants", "function_digest", b"function_digest", "job", b"job", "layout", b"layout", "specs", b"specs", "stacks", b"stacks", "targets", b"targets"]) -> None: ...
 
 global___SpecializeRequest = SpecializeRequest
 

@@ -48,6 +48,11 @@ class KilnStub(object):
                 request_serializer=graphkiln_dot_v1_dot_kiln__pb2.RecallRequest.SerializeToString,
                 response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.RecallResponse.FromString,
                 )
+        self.ListTargets = channel.unary_unary(
+                '/graphkiln.v1.Kiln/ListTargets',
+                request_serializer=graphkiln_dot_v1_dot_kiln__pb2.ListTargetsRequest.SerializeToString,
+                response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.ListTargetsResponse.FromString,
+                )
         self.UploadBlob = channel.stream_unary(
                 '/graphkiln.v1.Kiln/UploadBlob',
                 request_serializer=graphkiln_dot_v1_dot_kiln__pb2.UploadBlobRequest.SerializeToString,
@@ -110,6 +115,13 @@ class KilnServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListTargets(self, request, context):
+        """Returns what the workers can compile for.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def UploadBlob(self, request_iterator, context):
         """Stores a blob of up to 2 GiB.
         """
@@ -156,6 +168,11 @@ def add_KilnServicer_to_server(servicer, server):
                     servicer.Recall,
                     request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.RecallRequest.FromString,
                     response_serializer=graphkiln_dot_v1_dot_kiln__pb2.RecallResponse.SerializeToString,
+            ),
+            'ListTargets': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTargets,
+                    request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.ListTargetsRequest.FromString,
+                    response_serializer=graphkiln_dot_v1_dot_kiln__pb2.ListTargetsResponse.SerializeToString,
             ),
             'UploadBlob': grpc.stream_unary_rpc_method_handler(
                     servicer.UploadBlob,
@@ -280,6 +297,23 @@ class Kiln(object):
         return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/Recall',
             graphkiln_dot_v1_dot_kiln__pb2.RecallRequest.SerializeToString,
             graphkiln_dot_v1_dot_kiln__pb2.RecallResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListTargets(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/ListTargets',
+            graphkiln_dot_v1_dot_kiln__pb2.ListTargetsRequest.SerializeToString,
+            graphkiln_dot_v1_dot_kiln__pb2.ListTargetsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

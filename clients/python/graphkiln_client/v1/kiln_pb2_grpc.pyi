@@ -66,6 +66,12 @@ class KilnStub:
     loading early: only Compile says what belongs to a graph.
     """
 
+    ListTargets: grpc.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.ListTargetsRequest,
+        graphkiln_client.v1.kiln_pb2.ListTargetsResponse,
+    ]
+    """Returns what the workers can compile for."""
+
     UploadBlob: grpc.StreamUnaryMultiCallable[
         graphkiln_client.v1.kiln_pb2.UploadBlobRequest,
         graphkiln_client.v1.kiln_pb2.UploadBlobResponse,
@@ -122,6 +128,12 @@ class KilnAsyncStub:
     """Returns the executables that were last asked for under a hint, if any. They are a guess, for
     loading early: only Compile says what belongs to a graph.
     """
+
+    ListTargets: grpc.aio.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.ListTargetsRequest,
+        graphkiln_client.v1.kiln_pb2.ListTargetsResponse,
+    ]
+    """Returns what the workers can compile for."""
 
     UploadBlob: grpc.aio.StreamUnaryMultiCallable[
         graphkiln_client.v1.kiln_pb2.UploadBlobRequest,
@@ -191,6 +203,14 @@ class KilnServicer(metaclass=abc.ABCMeta):
         """Returns the executables that were last asked for under a hint, if any. They are a guess, for
         loading early: only Compile says what belongs to a graph.
         """
+
+    @abc.abstractmethod
+    def ListTargets(
+        self,
+        request: graphkiln_client.v1.kiln_pb2.ListTargetsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[graphkiln_client.v1.kiln_pb2.ListTargetsResponse, collections.abc.Awaitable[graphkiln_client.v1.kiln_pb2.ListTargetsResponse]]:
+        """Returns what the workers can compile for."""
 
     @abc.abstractmethod
     def UploadBlob(
