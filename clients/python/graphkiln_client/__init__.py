@@ -1,16 +1,17 @@
 """The client of the graphkiln compile service.
 
-`function`, `host` and `keras` need TensorFlow, and import it on first use. The rest does not.
+Names are imported on first use: `function`, `host` and `keras` need TensorFlow, and the two clients
+need gRPC.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from graphkiln_client._async_client import AsyncClient
-from graphkiln_client._client import Client
 from graphkiln_client._errors import KilnError, KilnWarning, ServiceUnavailable
 
 if TYPE_CHECKING:
+    from graphkiln_client._async_client import AsyncClient
+    from graphkiln_client._client import Client
     from graphkiln_client._training.function import function
     from graphkiln_client._training.host import host
     from graphkiln_client._training.keras import keras
@@ -26,8 +27,20 @@ __all__ = [
     "keras",
 ]
 
+_MODULES = {
+    "AsyncClient": "_async_client",
+    "Client": "_client",
+    "function": "_training.function",
+    "host": "_training.host",
+    "keras": "_training.keras",
+}
+
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}._training.{name}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
