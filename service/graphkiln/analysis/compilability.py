@@ -3,8 +3,18 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from graphkiln import dtypes
-from graphkiln.analysis import constants, costs, loops, op_table, references, tensor_lists, xla_ops
+from graphkiln import dtypes, placement
+from graphkiln.analysis import (
+    batch_norms,
+    constants,
+    costs,
+    loops,
+    op_table,
+    references,
+    tensor_lists,
+    xla_ops,
+)
+from graphkiln.analysis.devices import Homes, residents
 from graphkiln.analysis.facts import Facts, Source
 from graphkiln.analysis.inference import Inference
 from graphkiln.ir import kinds
@@ -24,9 +34,11 @@ class Refusal(NamedTuple):
     reason: str
 
 
-def target_kinds(options: Options) -> list[str]:
-    """`cpu` or `cuda`. One rewritten graph has to suit every target that is asked for."""
-    return sorted({target.partition(":")[0] for target in options.targets}) or ["cpu"]
+RESERVE_SPACE = Refusal(
+    "reserve_space",
+    "On a GPU, a batch norm and its gradient agree on their reserve space only if they share a "
+    "cluster, and these cannot.",
+)
 
 
 def is_strict(node: Node, options: Options) -> bool:
@@ -40,8 +52,21 @@ class Treatments:
     def __init__(self, inference: Inference, options: Options) -> None:
         self._table = inference.table
         self._options = options
-        self._targets = target_kinds(options)
-        self.for_cpu = self._targets == ["cpu"]
+        self._kinds: dict[placement.Device, list[str]] = {}
+
+    def target_kinds(self, node: Node) -> list[str]:
+        """Those of `cpu` and `cuda` that the node may be compiled for. It has to suit them all."""
+        if node.placed not in self._kinds:
+            targets = self._options.targets or ("cpu",)
+            suited = (each for each in targets if node.placed.suits(each, targets))
+            self._kinds[node.placed] = sorted({each.partition(":")[0] for each in suited})
+        return self._kinds[node.placed]
+
+    def for_cpu(self, node: Node) -> bool:
+        return self.target_kinds(node) == ["cpu"]
+
+    def for_gpu(self, node: Node) -> bool:
+        return "cuda" in self.target_kinds(node)
 
     def of(self, node: Node, action: op_table.Action) -> list[op_table.Treatment]:
         if node.op in _STRUCTURAL or node.regions or not is_strict(node, self._options):
@@ -49,18 +74,18 @@ class Treatments:
         inputs = self._table.inputs(node)
         if any(each.dtype == dtypes.VARIANT for each in (*inputs, *self._table[node])):
             return []
-        found = (op_table.treatment(node, inputs, target) for target in self._targets)
+        found = (op_table.treatment(node, inputs, target) for target in self.target_kinds(node))
         return list(dict.fromkeys(each for each in found if each.action is action))
 
 
 class Compilability:
-    def __init__(self, inference: Inference, options: Options) -> None:
+    def __init__(self, inference: Inference, options: Options, homes: Homes | None) -> None:
+        """`homes` is None unless a GPU is among the targets."""
+        self.homes = homes
         self._inference = inference
         self._table = inference.table
         self._options = options
         self.treatments = Treatments(inference, options)
-        self._kernels = [definitions.xla_kernels(each) for each in target_kinds(options)]
-        self._avoids_slow_ops = options.policy == "fast" and self.treatments.for_cpu
         self.refusals: dict[Node, Refusal] = {}
         self._checked: set[Node] = set()
 
@@ -68,6 +93,7 @@ class Compilability:
         """Notes a refusal for each new node of the graph and its bodies that has to stay out."""
         shared = references.reference_nodes(graph)
         fed = {tensor.node for tensor in graph.feeds}
+        unpaired = batch_norms.unpaired(graph) if self.homes else set()
         for node in graph.nodes:
             if node.regions:
                 for body in node.bodies:
@@ -83,6 +109,8 @@ class Compilability:
                 )
             elif refusal := next(self._objections(node), None):
                 self.refusals[node] = refusal
+            elif node in unpaired and self.treatments.for_gpu(node):
+                self.refusals[node] = RESERVE_SPACE
 
     def _objections(self, node: Node) -> Iterator[Refusal]:
         """Each test may assume that those before it had nothing to say."""
@@ -95,6 +123,8 @@ class Compilability:
         if node.attr("_XlaCompile") is False or any(name in node.attrs for name in _HOST_ATTRS):
             yield Refusal("marked", "An attribute marks it to stay on the host.")
         inputs, outputs = self._table.inputs(node), self._table[node]
+        if self.homes:
+            yield from self._device_objections(node, self.homes)
         yield from self._kernel_objections(node, (*inputs, *outputs))
         if node in self._inference.errors:
             error = self._inference.errors[node]
@@ -108,14 +138,27 @@ class Compilability:
             yield from self._list_objections(node, inputs, outputs)
             for each in self.treatments.of(node, op_table.Action.HOST):
                 yield Refusal("differs", f"It keeps TensorFlow's behaviour: {each.reason}.")
-            if self._avoids_slow_ops and not node.jit and costs.is_slower_on_cpu(node, inputs):
+            avoids_slow_ops = self._options.policy == "fast" and self.treatments.for_cpu(node)
+            if avoids_slow_ops and not node.jit and costs.is_slower_on_cpu(node, inputs):
                 yield Refusal(
                     "slower",
                     "On a CPU, XLA's code for it measures slower than TensorFlow's kernel; "
                     "policy=all compiles it anyway.",
                 )
 
+    def _device_objections(self, node: Node, homes: Homes) -> Iterator[Refusal]:
+        if not self.treatments.target_kinds(node) and node.op != "Const":
+            yield Refusal("device", f"It runs on {node.placed}, and every target is a GPU.")
+        if node.op == "XlaCallModule" and self.treatments.for_gpu(node):
+            yield Refusal("device", "Lowering would pick its module's code for a CPU.")
+        for inner in (each for body in node.bodies for each in residents(body)):
+            if homes.of(inner) != homes.of(node):
+                yield Refusal(
+                    "device", f"It cannot compile whole: it holds {inner}, on {homes.of(inner)}."
+                )
+
     def _kernel_objections(self, node: Node, tensors: Sequence[Facts]) -> Iterator[Refusal]:
+        tables = [definitions.xla_kernels(each) for each in self.treatments.target_kinds(node)]
         odd = {each.dtype for each in tensors} - dtypes.NUMERIC - {dtypes.RESOURCE, dtypes.VARIANT}
         if node.op in kinds.CHECKS:
             yield Refusal("differs", "It keeps TensorFlow's behaviour: XLA would drop the check.")
@@ -123,11 +166,11 @@ class Compilability:
             yield Refusal("string", "It works on strings, which XLA does not have.")
         if node.regions and node.op not in kinds.IFS | kinds.CASES | kinds.WHILES:
             yield Refusal("control_flow", "It calls a function that cannot be inlined.")
-        if not node.regions and any(node.op not in kernels for kernels in self._kernels):
+        if not node.regions and any(node.op not in kernels for kernels in tables):
             yield Refusal("no_kernel", "XLA has no kernel for the op.")
         if odd:
             yield Refusal("dtype", f"A cluster cannot take or return {dtypes.name(min(odd))}.")
-        if not node.regions and not all(_accepts(each[node.op], node) for each in self._kernels):
+        if not node.regions and not all(_accepts(each[node.op], node) for each in tables):
             types = ", ".join(sorted({dtypes.name(each.dtype) for each in tensors}))
             yield Refusal("dtype", f"XLA's kernel for the op does not take {types}.")
 

@@ -40,6 +40,17 @@ def checks_indices(node: Node, inputs: Sequence[Facts]) -> bool:
     return bool(node.attr("bad_indices_policy") != b"IGNORE")
 
 
+def has_a_lenient_gpu_kernel(node: Node, inputs: Sequence[Facts]) -> bool:
+    """For some other types, TensorFlow falls back on its CPU kernel, which raises."""
+    common = any(each.spec.dtype in (dtypes.FLOAT16, dtypes.FLOAT32) for each in inputs)
+    return common and node.attr("bad_indices_policy") != b"ERROR"
+
+
+def gathers_leniently(node: Node, inputs: Sequence[Facts]) -> bool:
+    has_rank = inputs[0].proven and inputs[0].shape is not None
+    return has_rank and not has_batch_dims(node, inputs) and has_a_lenient_gpu_kernel(node, inputs)
+
+
 def has_batch_dims(node: Node, inputs: Sequence[Facts]) -> bool:
     return bool(node.attr("batch_dims"))
 

@@ -127,6 +127,30 @@ _HOST_ROWS = (
     Row(_SCATTERS_BY_POINT, when.indices_may_be_flat, UNVOUCHED),
 )
 
+_NOT_ZEROS = "XLA clamps an index that is out of range, where TensorFlow gives zeros on a GPU"
+
+# TensorFlow's GPU kernels do not raise on a bad index, so these come before the guards.
+_GPU_ROWS = (
+    Row(
+        "Gather GatherV2 ResourceGather",
+        when.gathers_leniently,
+        _repair("zero_bad_slices", _NOT_ZEROS),
+        ("cuda",),
+    ),
+    Row(
+        "GatherNd", when.has_a_lenient_gpu_kernel, _repair("zero_bad_points", _NOT_ZEROS), ("cuda",)
+    ),
+    # As on a GPU, XLA skips such an update, and gives NaN for such a label.
+    Row(
+        f"""{_SCATTERS_BY_POINT} ResourceScatterAdd ResourceScatterMul ResourceScatterSub
+        ResourceScatterUpdate UnsortedSegmentProd UnsortedSegmentSum
+        SparseSoftmaxCrossEntropyWithLogits""",
+        when.has_a_lenient_gpu_kernel,
+        PLAIN,
+        ("cuda",),
+    ),
+)
+
 _GUARD_ROWS = (
     Row("Div FloorDiv FloorMod Mod", when.may_divide_by_zero, _guard("divisor", _BY_ZERO)),
     Row(
@@ -186,7 +210,7 @@ _REPAIR_ROWS = (
     ),
 )
 
-ROWS = (*_HOST_ROWS, *_GUARD_ROWS, *_REPAIR_ROWS)
+ROWS = (*_HOST_ROWS, *_GPU_ROWS, *_GUARD_ROWS, *_REPAIR_ROWS)
 
 
 def _by_op(rows: Sequence[Row]) -> dict[str, list[Row]]:

@@ -109,3 +109,8 @@ def functions_in(value: Message) -> Iterator[Message]:
         yield reference
         for name in sorted(reference.attr):
             yield from functions_in(reference.attr[name])
+
+
+def colocation_leader(group: bytes) -> str:
+    """The node that an entry of `_class` names."""
+    return group.removeprefix(b"loc:@").decode(errors="replace")

@@ -21,7 +21,6 @@ _STALE_FUNCTION_ATTRS = (
     *("forward_function_name", "backward_function_name"),
 )
 _DIGEST_LENGTH = 16
-_COLOCATION_PREFIX = b"loc:@"
 
 
 class Exporter:
@@ -181,10 +180,6 @@ def _declare_interface(
 def _drop_stale_colocations(node_def: Message, present: Container[str]) -> None:
     """TensorFlow refuses a graph that colocates a node with one that is not there."""
     groups = node_def.attr["_class"].list.s
-    groups[:] = [
-        group
-        for group in groups
-        if group.removeprefix(_COLOCATION_PREFIX).decode(errors="replace") in present
-    ]
+    groups[:] = [group for group in groups if attrs.colocation_leader(group) in present]
     if not groups:
         del node_def.attr["_class"]

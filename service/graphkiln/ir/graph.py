@@ -11,6 +11,7 @@ from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import attrs, kinds
 from graphkiln.ir.debug_info import Stack
 from graphkiln.ir.protos import Message
+from graphkiln.placement import Device
 from graphkiln.specs import Spec
 
 _CYCLE_NODES_SHOWN = 8
@@ -31,6 +32,7 @@ class Origin(NamedTuple):
 
 
 _NOWHERE = Origin()
+_ANYWHERE = Device()
 
 
 class Tensor(NamedTuple):
@@ -60,6 +62,11 @@ class Node:
     input_names: tuple[str, ...] = ()
     """What the op's definition calls each input."""
     device: str = ""
+    """As the graph spells it."""
+    colocated: tuple[Node, ...] = ()
+    """The nodes that it asks to share a device with, which need not be in the graph any more."""
+    placed: Device = _ANYWHERE
+    """What is known of the device that it runs on. Worked out only for a GPU target."""
     stateful: bool = False
     registered: bool = True
     """False if neither TensorFlow nor the library defines the op."""
@@ -194,6 +201,25 @@ def _copy_body(body: Graph, copies: dict[Node, Node]) -> Graph:
     outputs = {t: Tensor(copies[node], t.port) for node in body.nodes for t in node.outputs}
     copy.rewire(outputs, copies)
     return copy
+
+
+def connected(ties: Iterable[tuple[Node, Node]]) -> list[list[Node]]:
+    """The sets of nodes that the ties join, directly or through others."""
+    neighbours: dict[Node, list[Node]] = {}
+    for one, other in ties:
+        neighbours.setdefault(one, []).append(other)
+        neighbours.setdefault(other, []).append(one)
+    groups = []
+    for start in list(neighbours):
+        group, pending = [], [start]
+        while pending:
+            node = pending.pop()
+            if node in neighbours:
+                group.append(node)
+                pending += neighbours.pop(node)
+        if group:
+            groups.append(group)
+    return groups
 
 
 def in_dependency_order(

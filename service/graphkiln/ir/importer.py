@@ -27,6 +27,18 @@ def split_tensor_name(name: str) -> tuple[str, int | None]:
     return (match[1], int(match[2])) if match else (name, None)
 
 
+def _note_colocations(by_name: Mapping[str, Node]) -> None:
+    """Nodes that name one leader belong together, even if no node has that name."""
+    absent: dict[str, Node] = {}
+    for node in by_name.values():
+        if "_class" in node.attrs:
+            groups = protos.AttrValue.FromString(node.attrs["_class"]).list.s
+            node.colocated = tuple(
+                by_name.get(name) or absent.setdefault(name, Node(name, ""))
+                for name in map(attrs.colocation_leader, groups)
+            )
+
+
 def declare_output(node: Node, port: int) -> None:
     """Only its uses tell what outputs an unregistered op has."""
     node.dtypes += (dtypes.UNKNOWN,) * (port + 1 - len(node.dtypes))
@@ -165,6 +177,7 @@ class Importer:
             stack = self._traces.stack(name, function)
             node.origin = Origin(origin.calls, stack) if stack else origin
             by_name[name] = node
+        _note_colocations(by_name)
         return by_name
 
     def _connect(

@@ -78,7 +78,7 @@ class Builder:
         owner = self._owner
         node.name = self._graph.fresh_name(f"{self._scope}/{node.op}")
         node.controls = list(self._controls)
-        node.device = owner.device
+        node.device, node.placed = owner.device, owner.placed
         node.origin = Origin(owner.origin.calls, owner.origin.stack, added=True)
         if self._inference is not None:
             self._inference.visit(node)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Hashable, Iterable
+from itertools import chain
 
 from graphkiln import dtypes
-from graphkiln.analysis import costs, deadness, effects, roots, xla_ops
-from graphkiln.analysis.compilability import Refusal
+from graphkiln.analysis import batch_norms, costs, deadness, devices, effects, roots, xla_ops
+from graphkiln.analysis.compilability import RESERVE_SPACE, Compilability, Refusal
 from graphkiln.analysis.facts import FactTable
 from graphkiln.ir import kinds
-from graphkiln.ir.graph import Graph, Node, Tensor
+from graphkiln.ir.graph import Graph, Node, connected
 from graphkiln.passes.partition import partition
 
 _SMALLEST_CHEAP_CLUSTER = 4
@@ -38,12 +39,12 @@ _TANGLED = Refusal("control_flow", "A loop of the graph depends on its own resul
 
 
 class Clustering:
-    def __init__(
-        self, graph: Graph, table: FactTable, refusals: dict[Node, Refusal], policy: str
-    ) -> None:
+    def __init__(self, graph: Graph, table: FactTable, checker: Compilability, policy: str) -> None:
         self._graph = graph
         self._table = table
-        self._refusals = refusals
+        self._refusals = checker.refusals
+        self._homes = checker.homes
+        self._for_gpu = checker.treatments.for_gpu
         self._policy = policy
         self._live = deadness.liveness(graph)
         self._audiences = roots.audiences(graph, self._is_harmless)
@@ -69,30 +70,39 @@ class Clustering:
 
     def clusters(self) -> tuple[list[list[Node]], dict[Node, Refusal]]:
         """Returns the clusters under the present refusals, and the nodes too few to make one."""
-        bundles = _list_bundles(self._graph)
+        norms = batch_norms.pairs(self._graph) if self._homes else ()
+        tied = [(each, _LIST_AT_EDGE) for each in _list_bundles(self._graph)]
+        tied += [
+            (each, RESERVE_SPACE) for each in connected(norms) if any(map(self._for_gpu, each))
+        ]
         while True:
-            for bundle in bundles:
+            for bundle, refusal in tied:
                 if any(node in self._refusals or node is _OUTSIDE for node in bundle):
-                    self.refuse(bundle, _LIST_AT_EDGE)
-            bundles = [bundle for bundle in bundles if bundle[0] not in self._refusals]
+                    self.refuse(bundle, refusal)
+            tied = [(bundle, why) for bundle, why in tied if bundle[0] not in self._refusals]
             colours = self._colours()
-            groups = partition(self._graph, colours, self._live, bundles)
+            groups = partition(self._graph, colours, self._live, [bundle for bundle, _ in tied])
             if not groups:
                 return [], dict.fromkeys(colours, _TANGLED)
             group_of = {node: index for index, group in enumerate(groups) for node in group}
-            torn = [bundle for bundle in bundles if len({group_of[n] for n in bundle}) > 1]
+            torn = [(each, why) for each, why in tied if len({group_of[n] for n in each}) > 1]
             if not torn:
                 break
-            self.refuse((node for bundle in torn for node in bundle), _LIST_AT_EDGE)
+            for bundle, refusal in torn:
+                self.refuse(bundle, refusal)
         verdicts = [self._not_worth_it(group) for group in groups]
         pairs = list(zip(groups, verdicts, strict=True))
         dissolved = {node: verdict for group, verdict in pairs if verdict for node in group}
         return [group for group, verdict in pairs if not verdict], dissolved
 
-    def device(self, node: Node) -> str:
-        """That of its variable, since an op runs where its variable is, or else its own."""
-        handles = (t.node.device for t in node.inputs if t.dtype == dtypes.RESOURCE)
-        return next(handles, "") or node.device
+    def device(self, members: list[Node]) -> str:
+        """Where a cluster's call goes."""
+        if self._homes:
+            return str(devices.common_device(members))
+        return next(filter(None, map(_spelled_device, members)), "")
+
+    def _home(self, node: Node) -> Hashable:
+        return self._homes.of(node) if self._homes else _canonical(_spelled_device(node))
 
     def _colours(self) -> dict[Node, int]:
         graph = self._graph
@@ -102,7 +112,7 @@ class Clustering:
         palette: dict[Hashable, int] = {}
         return {
             node: palette.setdefault(
-                (_canonical(self.device(node)), self.context(node), waits.get(node)), len(palette)
+                (self._home(node), self.context(node), waits.get(node)), len(palette)
             )
             for node in graph.nodes
             if node not in self._refusals
@@ -150,6 +160,12 @@ class Clustering:
         return None
 
 
+def _spelled_device(node: Node) -> str:
+    """That of its variable, since an op runs where its variable is, or else its own."""
+    handles = (t.node.device for t in node.inputs if t.dtype == dtypes.RESOURCE)
+    return next(handles, "") or node.device
+
+
 def _canonical(device: str) -> str:
     if not device:
         return device
@@ -158,26 +174,9 @@ def _canonical(device: str) -> str:
 
 def _list_bundles(graph: Graph) -> list[list[Node]]:
     """The sets of nodes that tensor lists tie together. A list that leaves ties in the host."""
-    ties: dict[Node, list[Node]] = {}
-
-    def tie(tensor: Tensor, reader: Node) -> None:
-        if tensor.dtype == dtypes.VARIANT:
-            ties.setdefault(tensor.node, []).append(reader)
-            ties.setdefault(reader, []).append(tensor.node)
-
-    for node in graph.nodes:
-        for tensor in node.inputs:
-            tie(tensor, node)
-    for tensor in (*graph.results, *(t for node in graph.kept for t in node.outputs)):
-        tie(tensor, _OUTSIDE)
-    bundles = []
-    while ties:
-        start = next(reversed(ties))
-        bundle, pending = [start], ties.pop(start)
-        while pending:
-            node = pending.pop()
-            if node in ties:
-                bundle.append(node)
-                pending += ties.pop(node)
-        bundles.append(bundle)
-    return bundles
+    leaving = (*graph.results, *(t for node in graph.kept for t in node.outputs))
+    reads = chain(
+        ((tensor, node) for node in graph.nodes for tensor in node.inputs),
+        ((tensor, _OUTSIDE) for tensor in leaving),
+    )
+    return connected((t.node, reader) for t, reader in reads if t.dtype == dtypes.VARIANT)

@@ -153,7 +153,9 @@ class _Inliner:
 
     def _adopt(self, node: Node, start: Node) -> None:
         node.name = self._graph.fresh_name(f"{self._call.name}/{node.name}")
-        node.device = node.device or self._call.device
+        if not node.device:
+            node.device = self._call.device
+            node.colocated = node.colocated or self._call.colocated
         if "_class" in node.attrs:
             node.attrs = {key: value for key, value in node.attrs.items() if key != "_class"}
         is_first = all(each.op in (kinds.ARG, "Const") for each in node.predecessors())

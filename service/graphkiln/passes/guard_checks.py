@@ -29,9 +29,24 @@ def _divisor(build: Builder, node: Node) -> Check:
 
 
 def _indices(build: Builder, node: Node) -> Check | None:
-    axis = build.facts(node.inputs[2]).value if node.op == "GatherV2" else None
-    size = _size(build, node.inputs[0], int(axis.array.flat[0]) if axis else 0)
+    size = _size(build, node.inputs[0], _indexed_axis(build, node))
     return _in_range(build, node.inputs[1], size, "An index is out of range")
+
+
+def _indexed_axis(build: Builder, node: Node) -> int:
+    axis = build.facts(node.inputs[2]).value if node.op == "GatherV2" else None
+    return int(axis.array.flat[0]) if axis else 0
+
+
+def valid_indices(build: Builder, gather: Node) -> Tensor:
+    """True for each index that is in range, in a shape that broadcasts to the gather's result."""
+    values, indices = gather.inputs[0], _wide(build, gather.inputs[1])
+    rank, axis = len(build.facts(values).shape or ()), _indexed_axis(build, gather)
+    low = build.op("GreaterEqual", indices, _number(build, 0))
+    valid = build.op("LogicalAnd", low, build.op("Less", indices, _size(build, values, axis)))
+    for _ in range(axis + 1, rank if axis >= 0 else 0):
+        valid = build.op("ExpandDims", valid, build.const(-1, dtypes.INT32))
+    return valid
 
 
 def _points(build: Builder, node: Node) -> Check | None:

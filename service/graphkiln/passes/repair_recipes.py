@@ -7,8 +7,10 @@ from functools import reduce
 
 from graphkiln import dtypes
 from graphkiln.analysis.op_conditions import bit_width
+from graphkiln.ir import attrs
 from graphkiln.ir.graph import Node, Tensor
 from graphkiln.passes.builder import Builder
+from graphkiln.passes.guard_checks import valid_indices
 from graphkiln.passes.pool_gradient import max_pool_gradient
 
 Repair = Callable[[Builder, Node], list[Tensor]]
@@ -109,6 +111,16 @@ def _clamp_shift(build: Builder, node: Node) -> list[Tensor]:
     return node.outputs
 
 
+def _zero_bad_slices(build: Builder, node: Node) -> list[Tensor]:
+    result = Tensor(node)
+    return [build.op("SelectV2", valid_indices(build, node), result, _like(build, result, 0))]
+
+
+def _zero_bad_points(build: Builder, node: Node) -> list[Tensor]:
+    node.attrs = {**node.attrs, "bad_indices_policy": attrs.encode("string", b"IGNORE")}
+    return node.outputs
+
+
 REPAIRS: dict[str, Repair] = {
     "centre": _centre,
     "clamp_shift": _clamp_shift,
@@ -123,6 +135,8 @@ REPAIRS: dict[str, Repair] = {
     "mask_by_product": _mask_by_product,
     "pass_over_nan": _pass_over_nan,
     "tie_zeros": _tie_zeros,
+    "zero_bad_points": _zero_bad_points,
+    "zero_bad_slices": _zero_bad_slices,
 }
 
 

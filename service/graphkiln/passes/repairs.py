@@ -23,7 +23,7 @@ def repair(
             node.inputs = [better.get(tensor, tensor) for tensor in node.inputs]
             nodes.append(node)
             recipes = [REPAIRS[each.remedy] for each in treatments.of(node, Action.REPAIR)]
-            if treatments.for_cpu and _is_tiled_pool_gradient(node, inference):
+            if treatments.for_cpu(node) and _is_tiled_pool_gradient(node, inference):
                 recipes.append(max_pool_gradient)
             for recipe in recipes[:1]:
                 build = Builder(importer, inference, graph, node, "repair")

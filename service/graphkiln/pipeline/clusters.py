@@ -68,7 +68,7 @@ class ClusterBuilder:
         self._lowered: dict[Hashable, Lowered] = {}
 
     def build(self, graph: Graph) -> None:
-        clustering = Clustering(graph, self._table, self._refusals, self._options.policy)
+        clustering = Clustering(graph, self._table, self._checker, self._options.policy)
         order_effects.checks_before_updates(graph, self._importer, self._table, clustering.context)
         order_effects.reads_before_updates(graph, self._table, clustering.context)
         clustering.hold_back()
@@ -77,7 +77,7 @@ class ClusterBuilder:
         for cluster in clusters:
             name = graph.fresh_name(f"cluster_{len(self.placed)}")
             call = calls[cluster.subgraph] = launch(name, cluster.subgraph, self._importer)
-            call.device = next(filter(None, map(clustering.device, cluster.subgraph.members)), "")
+            call.device = clustering.device(cluster.subgraph.members)
             self.placed.append(PlacedCluster(cluster, graph, call))
         encapsulate.replace_by_calls(graph, calls, self._importer)
         launches = set(calls.values())

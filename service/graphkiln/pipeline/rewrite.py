@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from graphkiln import placement
+from graphkiln.analysis import devices
 from graphkiln.analysis.compilability import Compilability
 from graphkiln.analysis.inference import Inference
 from graphkiln.ir import protos
@@ -97,7 +99,11 @@ def rewrite(
         inference.run(graph, argument_facts(graph, options, inference))
         fold(graph, importer, inference)
     with stage("check"):
-        checker = Compilability(inference, options)
+        homes = None
+        if placement.has_gpu(options.targets):
+            devices.place(graph)
+            homes = devices.Homes(graph)
+        checker = Compilability(inference, options, homes)
         checker.check(graph)
         guards = add_guards(graph, importer, inference, checker)
         if guards:
