@@ -25,15 +25,15 @@ def convnet(rng):
     return model, rng.randn(32, 32, 32, 3).astype(np.float32)
 
 
-def transformer(rng):
+def transformer(rng, blocks=4, dropout=0.1):
     vocabulary, length, width = 1000, 32, 64
     tokens = keras.Input((length,), dtype="int32")
     x = layers.Embedding(vocabulary, width)(tokens)
-    for _ in range(4):
+    for _ in range(blocks):
         attended = layers.MultiHeadAttention(4, width // 4)(x, x)
-        x = layers.LayerNormalization()(x + layers.Dropout(0.1)(attended))
+        x = layers.LayerNormalization()(x + layers.Dropout(dropout)(attended))
         fed = layers.Dense(width)(layers.Dense(4 * width, activation="relu")(x))
-        x = layers.LayerNormalization()(x + layers.Dropout(0.1)(fed))
+        x = layers.LayerNormalization()(x + layers.Dropout(dropout)(fed))
     model = keras.Model(tokens, layers.Dense(CLASSES)(layers.GlobalAveragePooling1D()(x)))
     return model, rng.randint(vocabulary, size=(16, length)).astype(np.int32)
 
@@ -70,13 +70,13 @@ def recommender(rng):
 MODELS = {each.__name__: each for each in (mlp, convnet, transformer, lstm, text, recommender)}
 
 
-def train_step(name):
+def train_step(name, **sizes):
     """Returns the Python function of one step, and a batch for it."""
     if name == "large":
         return _large_step()
     keras.utils.set_random_seed(0)
     rng = np.random.RandomState(0)
-    model, inputs = MODELS[name](rng)
+    model, inputs = MODELS[name](rng, **sizes)
     optimizer = keras.optimizers.Adam()
     optimizer.build(model.trainable_variables)
     loss_of = keras.losses.SparseCategoricalCrossentropy(from_logits=True)

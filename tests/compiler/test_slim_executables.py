@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from graphkiln.compiler import xla
+from graphkiln.compiler import fusion_bodies, xla
 
 
 def dense_layers(x, rows):
@@ -41,7 +41,7 @@ def test_it_is_smaller_and_gives_the_same_bits(function, monkeypatch):
     lowered = jax.jit(function, keep_unused=True).trace(*arguments)
     program = lowered.lower(lowering_platforms=("cpu",)).as_text().encode()
     slim = xla.compile_executable(program, "cpu")
-    monkeypatch.setattr(xla, "_KNOWN_FORMATS", ())
+    monkeypatch.setattr(fusion_bodies, "_KNOWN_FORMATS", ())
     whole = xla.compile_executable(program, "cpu")
     assert len(slim) < len(whole), "Test this jaxlib's format, and add it to _KNOWN_FORMATS."
     outputs = (xla.CpuExecutable(each)(*arguments) for each in (slim, whole))

@@ -25,7 +25,7 @@ def test_targets_are_put_in_one_order(names, parsed):
     ("names", "message"),
     [
         (["cuda:sm90"], r"Unknown target 'cuda:sm90'.*Did you mean 'cuda:sm_90'"),
-        ([""], "the choices are cpu, cuda:sm_80, cuda:sm_90, none"),
+        ([""], "the choices are cpu, cuda:sm_75, .*, cuda:sm_100, none"),
         (["none", "cpu"], "cannot be combined"),
     ],
 )

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -5,7 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from graphkiln.compiler.xla import CompileError, CpuExecutable, compile_executable
+from graphkiln.compiler.builds import EXTRAS, Build, CompileError
+from graphkiln.compiler.gpus import GPUS, read_card
+from graphkiln.compiler.xla import CpuExecutable, compile_ahead, compile_executable
 from graphkiln.errors import InvalidInput
 from tests.support.device_code import cuda_architectures, is_for_cuda
 
@@ -79,12 +82,64 @@ def test_an_executable_holds_no_names_of_its_source(cpu_step):
     assert b"layer_17" not in cpu_step
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("architecture", [75, 80, 86, 87, 89, 90, 100])
 def test_a_gpu_executable_is_device_code_for_its_architecture(architecture):
     executable = compile_executable(STEP, f"cuda:sm_{architecture}")
     assert set(cuda_architectures(executable)) == {architecture}
     with pytest.raises(InvalidInput, match="not a CPU executable"):
         CpuExecutable(executable)
+
+
+def test_a_described_card_takes_the_place_of_the_stand_in():
+    stand_in = GPUS["cuda:sm_90"].target_config()
+    plainer = stand_in.replace("feature_extension: ACCELERATED_FEATURES", "")
+    for description, variant in (("", b"sm_90a"), (plainer, b"sm_90")):
+        build = Build("cuda:sm_90", description=description.encode(), extras=("ptx",))
+        assert b".target " + variant + b"\n" in compile_ahead(STEP, build).extras["ptx"]
+
+
+def test_a_card_of_another_architecture_is_refused():
+    build = Build("cuda:sm_90", description=GPUS["cuda:sm_80"].target_config().encode())
+    with pytest.raises(CompileError, match="is cuda:sm_80, not cuda:sm_90"):
+        compile_ahead(STEP, build)
+
+
+def test_a_description_with_an_unknown_field_names_it():
+    description = GPUS["cuda:sm_90"].target_config() + "colour: 3"
+    with pytest.raises(CompileError, match=r"colour|parse"):
+        compile_ahead(STEP, Build("cuda:sm_90", description=description.encode()))
+
+
+@pytest.mark.parametrize("target", GPUS)
+def test_a_description_reads_the_same_however_it_was_saved(target):
+    clean = GPUS[target].target_config()
+    saved = "\ufeff# our card\r\n" + clean.replace("\n", "\r\n") + "\r\n"
+    assert read_card(saved) == read_card(clean)
+    assert (read_card(clean).target, read_card(clean).name) == (target, GPUS[target].name)
+
+
+@pytest.mark.parametrize("text", ["", "NVIDIA H100", 'device_description_str: "x"', " " * 70_000])
+def test_other_text_is_no_description(text):
+    with pytest.raises(InvalidInput, match="description"):
+        read_card(text)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda:sm_80"])
+def test_the_extras_describe_the_program(target):
+    compiled = compile_ahead(STEP, Build(target, extras=EXTRAS))
+    extras = compiled.extras
+    assert not compiled.autotuned
+    assert b"tanh(" in extras["hlo"]
+    assert b"fusion(" in extras["optimized_hlo"]
+    assert b"fusion(" not in extras["hlo"]
+    costs = json.loads(extras["costs"])
+    assert (costs["flops"], costs["transcendentals"]) == (2 * 32 * 64 * 64, 64 * 64)
+    assert (costs["argument_bytes"], costs["alias_bytes"]) == (4 * 96 * 64, 4 * 64 * 64)
+    if target == "cpu":
+        assert "ptx" not in extras
+    else:
+        assert b".target sm_80" in extras["ptx"]
+        assert compiled.executable == compile_executable(STEP, target)
 
 
 def test_a_cpu_executable_is_not_device_code(cpu_step):

@@ -1,80 +1,133 @@
-"""Compiles StableHLO with XLA. Every use of jaxlib's internals is in this file.
+"""Compiles StableHLO with XLA. Every call into jaxlib's internals is in this file.
 
-The clients here are private. JAX's own would search for accelerators, warn about those that it
-cannot start, and follow the `JAX_*` settings of whoever started the process.
+Compiling ahead of time uses private clients. JAX's own would search for accelerators, warn about
+those that it cannot start, and follow the `JAX_*` settings of whoever started the process.
 """
 
+import contextlib
 import functools
-from collections.abc import Sequence
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.backend import get_backend
 from jax.extend.mlir import ir, passmanager
-from jax.interpreters.mlir import make_ir_context
-from jaxlib import xla_client
+from jax.interpreters.mlir import make_ir_context, module_to_bytecode
+from jaxlib import _jax, xla_client
 from numpy.typing import NDArray
 
-from graphkiln.compiler import wire
-from graphkiln.compiler.gpus import GPUS
+from graphkiln.compiler.builds import Build, Compiled, CompileError, OutOfGpuMemory
+from graphkiln.compiler.fusion_bodies import without_fusion_bodies
+from graphkiln.compiler.gpus import GPUS, Card, read_card
 from graphkiln.compiler.stacking import PROGRAM, Stacking, stacked_main
 from graphkiln.compiler.targets import (
     CPU,
     CUDA_ASSEMBLER,
     CUDA_PLUGIN,
     check_target,
-    installed_version,
+    system_toolkit,
 )
-from graphkiln.errors import InvalidInput, KilnError
+from graphkiln.errors import InvalidInput
 
 _LONGEST_DIAGNOSTIC = 1500
 _KEPT_WHEN_STACKED = ("sym_name", "function_type")
 """The other attributes describe the old `main`: its aliases, and its parameters' layouts."""
+_MEMORY_SIGNS = ("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY", "Out of memory")
+"""The autotuner wraps a failed allocation in an error of its own, so no one status tells."""
 
-_KNOWN_FORMATS = ("0.10.2", "0.11.2", "0.12.1")
-"""The jaxlib versions whose serialized CPU executables have been tested with these numbers."""
-_PATH_TO_HLO_MODULE = (1, 1, 1)
-_COMPUTATIONS = 3  # of HloModuleProto
-_INSTRUCTIONS, _COMPUTATION_ID = 2, 5  # of HloComputationProto
-_OPCODE, _FUSION_KIND, _CALLED_IDS, _BACKEND_CONFIG = 2, 11, 38, 43  # of HloInstructionProto
-_LOOP = b"kLoop"
-_IN_PLACE_OPCODES = (b"dynamic-update-slice", b"scatter")
-"""A fusion with one may share its operand's buffer, which the loader learns from its body."""
-
-
-class CompileError(KilnError):
-    """XLA refused a program."""
+_Flags = dict[str, str | bool]
+_Compiler = Callable[[_Flags], Any]
 
 
 def compile_executable(
     stablehlo: bytes, target: str, stacking: Stacking | None = None, cpu_topology: bytes = b""
 ) -> bytes:
-    """Compiles StableHLO, as text or bytecode, and returns the serialized executable.
+    """The serialized executable alone, from `compile_ahead`."""
+    description = cpu_topology if target == CPU else b""
+    return compile_ahead(stablehlo, Build(target, stacking, description)).executable
 
-    The target `cpu` is the processor that `cpu_topology` describes, or else this machine's.
+
+def compile_ahead(stablehlo: bytes, build: Build) -> Compiled:
+    """Compiles StableHLO, as text or bytecode, without touching a GPU."""
+    check_target(build.target)
+    with _diagnosed(build.target):
+        module = _prepared_module(stablehlo, build.stacking)
+        if build.target != CPU:
+            config = build.description.decode() or GPUS[build.target].target_config()
+            _check_architecture(read_card(config), build.target)
+            device = _described_gpu(config)
+            compiler = _compiler(device.client.compile, module, device)
+        elif build.description:
+            device = _described_cpu(build.description)
+            compiler = _compiler(device.client.compile, module, device)
+        else:
+            compiler = _compiler(_cpu_client().compile_and_load, module, local_cpu())
+        return _compiled(compiler, module, build, autotuned=False)
+
+
+def compile_on_gpu(
+    stablehlo: bytes, build: Build, tunings: Path, memory_fraction: float
+) -> Compiled:
+    """Compiles on the first visible GPU, timing its kernels unless `tunings` has their results.
+
+    XLA keeps one file for each kernel in that directory.
     """
-    check_target(target)
+    with _diagnosed(build.target):
+        device = local_gpu(memory_fraction)
+        _check_architecture(card_of(device), build.target)
+        module = _prepared_module(stablehlo, build.stacking)
+        tunings.mkdir(parents=True, exist_ok=True)
+        tuning: _Flags = {"xla_gpu_per_fusion_autotune_cache_dir": str(tunings)}
+        compiler = _compiler(device.client.compile_and_load, module, device, tuning)
+        return _compiled(compiler, module, build, autotuned=True)
+
+
+def compile_locally(stablehlo: bytes, device: Any) -> Any:
+    """What a job gets with no service: compiled and loaded in its own process, never serialized."""
+    module = _prepared_module(stablehlo, None)
+    return _compiler(device.client.compile_and_load, module, device)({})
+
+
+def local_cpu() -> Any:
+    return _cpu_client().local_devices()[0]
+
+
+def local_gpu(memory_fraction: float) -> Any:
+    """Takes memory only as it is needed. The first call's fraction holds for the process."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = str(memory_fraction)
+    # JAX refuses to start when the fraction is given under both of its names.
+    os.environ.pop("XLA_CLIENT_MEM_FRACTION", None)
+    jax.config.update("jax_platforms", "cuda,cpu")  # type: ignore[no-untyped-call]
     try:
-        module = _prepared_module(stablehlo, stacking)
-        if target != CPU:
-            return _compile_for_gpu(module, target)
-        return _without_fusion_bodies(_compile_for_cpu(module, cpu_topology))
-    except (ir.MLIRError, jax.errors.JaxRuntimeError) as error:
-        diagnostic = str(error)[:_LONGEST_DIAGNOSTIC]
-        raise CompileError(f"XLA cannot compile the program for {target}: {diagnostic}") from error
+        return get_backend("cuda").local_devices()[0]
+    except RuntimeError as error:
+        raise CompileError(f"No GPU can be opened: {str(error)[:_LONGEST_DIAGNOSTIC]}") from error
+
+
+def card_of(gpu: Any) -> Card:
+    topology: Any = xla_client.get_topology_for_devices([gpu])
+    return read_card(topology.target_config)
+
+
+def load(serialized: bytes, device: Any) -> Any:
+    """Loading runs the executable's machine code, so take it only from a trusted source."""
+    return device.client.deserialize_executable(serialized, xla_client.DeviceList((device,)), None)
 
 
 class CpuExecutable:
-    """A loaded executable. Loading runs its machine code, so take it only from a trusted source."""
+    """A loaded executable that takes and gives numpy arrays."""
 
     def __init__(self, serialized: bytes) -> None:
-        client = _cpu_client()
-        self._device = client.local_devices()[0]
+        self._device = local_cpu()
         try:
-            self._loaded = client.deserialize_executable(
-                serialized, xla_client.DeviceList((self._device,)), None
-            )
+            self._loaded = load(serialized, self._device)
         except jax.errors.JaxRuntimeError as error:
             raise InvalidInput(f"This is not a CPU executable: {error}") from error
         program = self._loaded.hlo_modules()[0].as_serialized_hlo_module_proto()
@@ -137,71 +190,73 @@ def _stack(module: Any, stacking: Stacking) -> None:
             module.body.append(function)
 
 
-def _compile_for_cpu(module: Any, topology: bytes) -> bytes:
-    if topology:
-        return _compile_ahead(module, _described_cpu(topology), xla_client.CompileOptions())
-    client = _cpu_client()
-    devices = xla_client.DeviceList((client.local_devices()[0],))
-    loaded = client.compile_and_load(module, devices, xla_client.CompileOptions())
-    return bytes(client.serialize_executable(loaded))
+@contextlib.contextmanager
+def _diagnosed(target: str) -> Iterator[None]:
+    try:
+        yield
+    except (ir.MLIRError, jax.errors.JaxRuntimeError) as error:
+        exhausted = target != CPU and any(sign in str(error) for sign in _MEMORY_SIGNS)
+        kind = OutOfGpuMemory if exhausted else CompileError
+        diagnostic = str(error)[:_LONGEST_DIAGNOSTIC]
+        raise kind(f"XLA cannot compile the program for {target}: {diagnostic}") from error
 
 
-def _without_fusion_bodies(executable: bytes) -> bytes:
-    """Drops the HLO of the loop fusions, which takes most of the time of loading an executable.
-
-    Their machine code is there already, and the loader reads them only to place buffers again.
-    """
-    if installed_version("jaxlib") not in _KNOWN_FORMATS:
-        return executable
-    header_size, header_start = wire.read_varint(executable)
-    start = header_start + header_size
-    body = wire.edited(executable[start:], _PATH_TO_HLO_MODULE, _fusions_as_opaque_calls)
-    return executable[:start] + body
+def _check_architecture(card: Card, target: str) -> None:
+    if card.target != target:
+        raise CompileError(f"The {card.name} is {card.target}, not {target}.")
 
 
-def _fusions_as_opaque_calls(module: bytes) -> bytes:
-    computations = {
-        wire.first(field.value, _COMPUTATION_ID): field.value
-        for field in wire.fields(module)
-        if field.number == _COMPUTATIONS
+def _compiler(method: Any, module: Any, device: Any, flags: _Flags | None = None) -> _Compiler:
+    def compile_with(more_flags: _Flags) -> Any:
+        options = xla_client.CompileOptions()
+        options.env_option_overrides = list(((flags or {}) | more_flags).items())
+        if device.platform != CPU:
+            options.executable_build_options.debug_options.xla_gpu_cuda_data_dir = _toolkit()
+        return method(module, xla_client.DeviceList((device,)), options)
+
+    return compile_with
+
+
+def _toolkit() -> str:
+    """The one whose ptxas is in the fingerprint, whatever else the machine has."""
+    return str(system_toolkit() or metadata.distribution(CUDA_ASSEMBLER).locate_file("nvidia/cu13"))
+
+
+def _compiled(compiler: _Compiler, module: Any, build: Build, autotuned: bool) -> Compiled:
+    executable = compiler({})
+    serialized = bytes(executable.serialize())
+    if build.target == CPU:
+        serialized = without_fusion_bodies(serialized)
+    makers: dict[str, Callable[[], str]] = {
+        "hlo": lambda: _hlo(module).to_string(),
+        "optimized_hlo": lambda: executable.hlo_modules()[0].to_string(),
+        "ptx": lambda: "" if build.target == CPU else _ptx(compiler),
+        "costs": lambda: _costs(module, executable),
     }
-    in_place = [wire.delimited(_OPCODE, opcode) for opcode in _IN_PLACE_OPCODES]
-    dropped = set()
-
-    def opaque(instruction: bytes) -> bytes:
-        if _LOOP not in instruction or wire.first(instruction, _FUSION_KIND) != _LOOP:
-            return instruction
-        body = wire.first(instruction, _CALLED_IDS)
-        if any(opcode in computations[body] for opcode in in_place):
-            return instruction
-        dropped.add(body)
-        replaced = (_OPCODE, _FUSION_KIND, _CALLED_IDS, _BACKEND_CONFIG)
-        kept = (field.whole for field in wire.fields(instruction) if field.number not in replaced)
-        return b"".join(kept) + wire.delimited(_OPCODE, b"custom-call")
-
-    callers = {
-        key: wire.edited(computation, [_INSTRUCTIONS], opaque)
-        for key, computation in computations.items()
-        if _LOOP in computation
-    }
-    parts = [field.whole for field in wire.fields(module) if field.number != _COMPUTATIONS]
-    for key, computation in (computations | callers).items():
-        if key not in dropped:
-            parts.append(wire.delimited(_COMPUTATIONS, computation))
-    return b"".join(parts)
+    extras = {kind: text.encode() for kind in build.extras if (text := makers[kind]())}
+    return Compiled(serialized, autotuned, extras)
 
 
-def _compile_for_gpu(module: Any, target: str) -> bytes:
-    options = xla_client.CompileOptions()
-    # The wheel's ptxas is the one in the fingerprint, whatever toolkit the machine has.
-    toolkit = metadata.distribution(CUDA_ASSEMBLER).locate_file("nvidia/cu13")
-    options.executable_build_options.debug_options.xla_gpu_cuda_data_dir = str(toolkit)
-    return _compile_ahead(module, _described_gpu(target), options)
+def _hlo(module: Any) -> Any:
+    return _jax.mlir.mlir_module_to_xla_computation(module_to_bytecode(module)).get_hlo_module()
 
 
-def _compile_ahead(module: Any, device: Any, options: Any) -> bytes:
-    executable = device.client.compile(module, xla_client.DeviceList((device,)), options)
-    return bytes(executable.serialize())
+def _ptx(compiler: _Compiler) -> str:
+    """Compiles once more, since an executable would carry the dump's flags into every job."""
+    with tempfile.TemporaryDirectory() as dump:
+        compiler({"xla_dump_to": dump, "xla_dump_emitter_re": "ptx|llvm"})
+        return "\n".join(sorted({path.read_text() for path in Path(dump).rglob("*.ptx")}))
+
+
+def _costs(module: Any, executable: Any) -> str:
+    # Counted before optimization, because XLA cannot count inside a call of cuDNN or cuBLAS.
+    work = _jax.hlo_module_cost_analysis(_cpu_client(), _hlo(module))
+    memory = executable.get_compiled_memory_stats()
+    figures = {name: max(0, round(work.get(name, 0))) for name in ("flops", "transcendentals")}
+    for part in ("argument", "output", "alias", "temp"):
+        figures[f"{part}_bytes"] = getattr(memory, f"{part}_size_in_bytes")
+    figures["peak_bytes"] = memory.peak_memory_in_bytes
+    return json.dumps(figures, indent=2) + "\n"
 
 
 @functools.cache
@@ -224,11 +279,11 @@ def _described_cpu(serialized: bytes) -> Any:
     return devices[0]
 
 
-@functools.cache
-def _described_gpu(target: str) -> Any:
+@functools.lru_cache(maxsize=32)
+def _described_gpu(target_config: str) -> Any:
     """A device that can be compiled for but runs nothing; it needs no GPU and no driver."""
     topology: Any = xla_client.make_c_api_device_topology(
-        _cuda_plugin(), target_config=GPUS[target].target_config(), topology="1x1x1"
+        _cuda_plugin(), target_config=target_config, topology="1x1x1"
     )
     return topology._make_compile_only_devices()[0]
 

@@ -1,0 +1,34 @@
+"""What the compile step is asked for, and what it gives back."""
+
+from dataclasses import dataclass
+
+from graphkiln.compiler.stacking import Stacking
+from graphkiln.errors import KilnError
+
+EXTRAS = ("hlo", "optimized_hlo", "ptx", "costs")
+"""The kinds of artifact that can be had besides the executable."""
+
+
+class CompileError(KilnError):
+    """XLA refused a program."""
+
+
+class OutOfGpuMemory(CompileError):
+    """Timing a program's kernels took more of the GPU's memory than the process may use."""
+
+
+@dataclass(frozen=True)
+class Build:
+    target: str
+    stacking: Stacking | None = None
+    description: bytes = b""
+    """A CPU's topology or a GPU's target config. Without one, this CPU or the stand-in card."""
+    extras: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Compiled:
+    executable: bytes
+    autotuned: bool
+    extras: dict[str, bytes]
+    """By kind. There is no `ptx` for a CPU, or for a program made of library calls alone."""
