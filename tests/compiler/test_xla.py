@@ -92,10 +92,12 @@ def test_a_gpu_executable_is_device_code_for_its_architecture(architecture):
 
 def test_a_described_card_takes_the_place_of_the_stand_in():
     stand_in = GPUS["cuda:sm_90"].target_config()
-    plainer = stand_in.replace("feature_extension: ACCELERATED_FEATURES", "")
-    for description, variant in (("", b"sm_90a"), (plainer, b"sm_90")):
-        build = Build("cuda:sm_90", description=description.encode(), extras=("ptx",))
-        assert b".target " + variant + b"\n" in compile_ahead(STEP, build).extras["ptx"]
+    narrow = stand_in.replace("core_count: 132", "core_count: 1")
+    same, other = (
+        compile_ahead(STEP, Build("cuda:sm_90", description=each.encode())).executable
+        for each in (stand_in, narrow)
+    )
+    assert same == compile_executable(STEP, "cuda:sm_90") != other
 
 
 def test_a_card_of_another_architecture_is_refused():

@@ -1,6 +1,7 @@
 """Finds the NVIDIA machine code in a serialized GPU executable.
 
 The executable is a Riegeli file of Snappy-compressed records, behind a short header of jaxlib's.
+From jaxlib 0.11 on, that file is a record of another.
 """
 
 import re
@@ -30,24 +31,30 @@ def cuda_architectures(executable):
     return found
 
 
-def _records(executable):
-    start = executable.find(_RIEGELI_SIGNATURE)
+def _records(data):
+    start = data.find(_RIEGELI_SIGNATURE)
     if start < 0:
         return b""
-    size, at = _varint(executable, 0)
-    length, _ = _varint(executable, at + size + 1)
-    file = executable[start : start + length]
-    chunks = b"".join(file[at + _BLOCK_HEADER : at + _BLOCK] for at in range(0, length, _BLOCK))
+    blocks = range(start, len(data), _BLOCK)
+    chunks = b"".join(data[at + _BLOCK_HEADER : at + _BLOCK] for at in blocks)
     records = b""
-    while chunks:
+    while len(chunks) >= _CHUNK_HEADER:
         size, kind = struct.unpack_from("<8xQ8xc", chunks)
-        data, chunks = chunks[_CHUNK_HEADER:][:size], chunks[_CHUNK_HEADER + size :]
+        if size > len(chunks):
+            break  # These bytes come after the file.
+        chunk, chunks = chunks[_CHUNK_HEADER:][:size], chunks[_CHUNK_HEADER + size :]
         if kind == b"r":
-            assert data[:1] == b"s", "jaxlib no longer compresses executables with Snappy"
-            record_sizes, at = _varint(data, 1)
-            _, at = _varint(data, at + record_sizes)
-            records += bytes(cramjam.snappy.decompress_raw(data[at:]))
-    return records
+            records += _values(chunk)
+    return _records(records) or records
+
+
+def _values(chunk):
+    record_sizes, at = _varint(chunk, 1)
+    if chunk[0] == 0:
+        return chunk[at + record_sizes :]
+    assert chunk[:1] == b"s", "jaxlib no longer compresses executables with Snappy"
+    _, at = _varint(chunk, at + record_sizes)
+    return bytes(cramjam.snappy.decompress_raw(chunk[at:]))
 
 
 def _varint(data, at):
