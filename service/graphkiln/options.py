@@ -35,12 +35,14 @@ class Options:
     """Each is a group of argument positions that hold one variable, such as `0,3`."""
     layout: str = "plain"
     """How executables take their variables. The rewrite does not depend on it."""
+    artifacts: tuple[str, ...] = ()
+    """The extra kinds to make with each executable. The rewrite does not depend on them."""
 
     def __post_init__(self) -> None:
-        _check_choice("input format", self.input_format, INPUT_FORMATS)
-        _check_choice("form", self.form, FORMS)
-        _check_choice("policy", self.policy, POLICIES)
-        _check_choice("semantics", self.semantics, SEMANTICS)
+        check_choice("input format", self.input_format, INPUT_FORMATS)
+        check_choice("form", self.form, FORMS)
+        check_choice("policy", self.policy, POLICIES)
+        check_choice("semantics", self.semantics, SEMANTICS)
         check_layout(self.layout)
         self.feed_specs()
         self.arg_specs()
@@ -78,10 +80,10 @@ class Options:
 
 
 def check_layout(layout: str) -> None:
-    _check_choice("layout", layout, LAYOUTS)
+    check_choice("layout", layout, LAYOUTS)
 
 
-def _check_choice(what: str, value: str, choices: tuple[str, ...]) -> None:
+def check_choice(what: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise InvalidInput(
             f"Unknown {what} {quoted(value)}; the choices are {', '.join(choices)}."

@@ -60,6 +60,10 @@ class AsyncClient:
         """As `Client.blob`."""
         return await self._run(self._requests.blob, self._requests.timeout, digest)
 
+    async def targets(self) -> list[kiln_pb2.Target]:
+        """As `Client.targets`."""
+        return await self._run(self._requests.targets, self._requests.timeout)
+
     async def recall(self, hint: str) -> list[kiln_pb2.Artifact]:
         """As `Client.recall`."""
         return await self._run(self._requests.recall, self._requests.recall_timeout, hint)

@@ -60,6 +60,10 @@ class Client:
         """
         return self._requests.blob(Operation(self._requests.timeout), digest)
 
+    def targets(self) -> list[kiln_pb2.Target]:
+        """Returns what the service's workers can compile for."""
+        return self._requests.targets(Operation(self._requests.timeout))
+
     def recall(self, hint: str) -> list[kiln_pb2.Artifact]:
         """Returns the executables last compiled under a hint, or none if that is not quick."""
         return self._requests.recall(Operation(self._requests.recall_timeout), hint)

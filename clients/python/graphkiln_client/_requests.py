@@ -85,6 +85,9 @@ class Requests:
             self._cache.put_blob(digest, content)
         return content
 
+    def targets(self, operation: Operation) -> list[pb.Target]:
+        return self._connection.retrying(operation, lambda: self._targets(operation))
+
     def recall(self, operation: Operation, hint: str) -> list[pb.Artifact]:
         request = pb.RecallRequest(hint=hint)
         if (stored := self._cache.record(_key(request))) is not None:
@@ -97,14 +100,34 @@ class Requests:
     def _result(
         self, operation: Operation, key: str, kind: type[_Result], ask: Callable[[], _Result]
     ) -> _Result:
-        if (stored := self._cache.record(key)) is not None:
-            result = kind.FromString(stored)
-            result.cached = True
-            return result
-        result = self._connection.retrying(operation, ask)
+        if (stored := self._cache.record(key)) is None:
+            return self._keep(key, self._connection.retrying(operation, ask))
+        result = kind.FromString(stored)
+        result.cached = True
+        try:
+            if self._may_be_replaced(operation, result) and not (newer := ask()).failures:
+                return self._keep(key, newer)
+        except KilnError:
+            pass  # What is on the disk still works, only not as fast.
+        return result
+
+    def _keep(self, key: str, result: _Result) -> _Result:
         if not result.failures:
             self._cache.put_record(key, result.SerializeToString())
         return result
+
+    def _may_be_replaced(self, operation: Operation, result: _Result) -> bool:
+        """Whether the service could by now have autotuned an executable that was not."""
+        executables = (each for each in result.artifacts if each.kind == "executable")
+        untuned = {each.target for each in executables if not each.autotuned} - {"cpu"}
+        if not untuned:
+            return False
+        quick = Operation(self.recall_timeout)
+        operation.on_cancel(quick.cancel)
+        return any(each.autotuned and each.name in untuned for each in self._targets(quick))
+
+    def _targets(self, operation: Operation) -> list[pb.Target]:
+        return list(self._connection.ask(operation, "ListTargets", pb.ListTargetsRequest()).targets)
 
     def _remember(self, hint: str, compilation: pb.Compilation) -> None:
         key = _key(pb.RecallRequest(hint=hint))

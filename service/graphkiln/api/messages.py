@@ -2,23 +2,33 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
+from graphkiln.compiler.builds import EXTRAS
 from graphkiln.compiler.targets import NO_TARGET, parse_targets
-from graphkiln.options import Options
+from graphkiln.options import Options, check_choice
 from graphkiln_client.v1 import kiln_pb2
 
 
-def options_from(message: kiln_pb2.CompileOptions) -> Options:
-    """Fills in the defaults and checks the result."""
+def options_from(message: kiln_pb2.CompileOptions, offered: Sequence[str]) -> Options:
+    """Fills in the defaults and checks the result, whose targets have to be among `offered`."""
     given = {field.name: value for field, value in message.ListFields()}
-    given["targets"] = parse_targets(message.targets)
+    given["targets"] = parse_targets(message.targets, offered)
+    given["artifacts"] = extras_from(message.artifacts)
     values = {
         name: value if isinstance(value, str) else tuple(value) for name, value in given.items()
     }
     return Options(**values)  # type: ignore[arg-type]
+
+
+def extras_from(kinds: Sequence[str]) -> tuple[str, ...]:
+    """Checks a request's extra kinds of artifact and puts them in one order."""
+    for kind in kinds:
+        check_choice("extra artifact", kind, EXTRAS)
+    return tuple(kind for kind in EXTRAS if kind in kinds)
 
 
 def options_message(options: Options) -> kiln_pb2.CompileOptions:

@@ -1,5 +1,6 @@
 """The query strings that the REST API takes."""
 
+from collections.abc import Sequence
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -39,9 +40,11 @@ class CompileQuery(_Query):
     arg: list[str] = Field([], description="The spec of the function's next argument.")
     alias: list[str] = Field([], description="Argument positions that hold one variable: `0,3`.")
     layout: str = Field(Options.layout, description="`plain` or `stacked`.")
+    artifact: list[str] = Field([], description="`hlo`, `optimized_hlo`, `ptx` or `costs`.")
+    gpu_description: str = Field("", description="XLA's GpuTargetConfigProto, as text.")
     wait: bool = Field(True, description="If false, answer 202 at once and work in the background.")
 
-    def options(self) -> Options:
+    def options(self, offered: Sequence[str]) -> Options:
         return options_from(
             kiln_pb2.CompileOptions(
                 input_format=self.input_format,
@@ -57,7 +60,9 @@ class CompileQuery(_Query):
                 args=self.arg,
                 aliases=self.alias,
                 layout=self.layout,
-            )
+                artifacts=self.artifact,
+            ),
+            offered,
         )
 
 

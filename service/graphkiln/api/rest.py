@@ -71,12 +71,13 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
     )
     async def compile_graph(request: Request, query: Annotated[CompileQuery, Query()]) -> Response:
         """Rewrites and compiles the file in the body."""
-        options = query.options()
+        options = query.options(service.target_names)
+        job = kiln_pb2.Job(gpu=query.gpu_description)
         digest = await service.upload(_body(request, service.max_input_bytes))
         if query.wait:
-            work = service.compile(digest, options, background=False)
+            work = service.compile(digest, options, background=False, job=job)
             return await answer(await _while_connected(request, work))
-        compilation = await service.compile(digest, options, background=True)
+        compilation = await service.compile(digest, options, background=True, job=job)
         response = await answer(compilation, HTTPStatus.ACCEPTED)
         response.headers["Location"] = f"/v1/compilations/{compilation.id}"
         return response
@@ -119,6 +120,15 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
         except (json_format.ParseError, UnicodeError) as error:
             raise InvalidInput(f"The body is not a SpecializeRequest in JSON: {error}") from error
         return await answer(await _while_connected(request, service.specialize(message)))
+
+    @router.get(
+        "/targets",
+        name="ListTargets",
+        responses={200: json_content(kiln_pb2.ListTargetsResponse.DESCRIPTOR)},
+    )
+    async def list_targets() -> Response:
+        """Returns what the workers can compile for."""
+        return await answer(service.targets())
 
     return router
 

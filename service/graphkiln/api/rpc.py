@@ -28,7 +28,7 @@ class Servicer(KilnServicer):
 
     async def Compile(self, request: pb.CompileRequest, context: _Context) -> pb.CompileResponse:
         async with self._call("Compile", context):
-            options = options_from(request.options)
+            options = options_from(request.options, self._service.target_names)
             if request.HasField("content"):
                 digest = await self._service.upload(in_thread(iter([request.content])))
             elif request.HasField("digest"):
@@ -75,6 +75,12 @@ class Servicer(KilnServicer):
     async def Recall(self, request: pb.RecallRequest, context: _Context) -> pb.RecallResponse:
         async with self._call("Recall", context):
             return await self._service.recall(request.hint)
+
+    async def ListTargets(
+        self, request: pb.ListTargetsRequest, context: _Context
+    ) -> pb.ListTargetsResponse:
+        async with self._call("ListTargets", context):
+            return self._service.targets()
 
     async def UploadBlob(
         self, request_iterator: AsyncIterator[pb.UploadBlobRequest], context: _Context

@@ -7,19 +7,23 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from google.protobuf.message import DecodeError
 from prometheus_client import CollectorRegistry
 
+from graphkiln.api.messages import extras_from
 from graphkiln.api.settings import Settings
-from graphkiln.compiler.fingerprints import Processor, job_processor
-from graphkiln.compiler.targets import parse_targets
+from graphkiln.compiler.targets import NO_TARGET
 from graphkiln.errors import InvalidInput, KilnError
 from graphkiln.ir import protos
-from graphkiln.jobs import keys, tasks
+from graphkiln.jobs import keys
 from graphkiln.jobs.builder import Builder
+from graphkiln.jobs.cache import Cache
 from graphkiln.jobs.compilations import Compilations
+from graphkiln.jobs.devices import find_devices
 from graphkiln.jobs.engine import Engine
+from graphkiln.jobs.executables import Executables
 from graphkiln.jobs.hints import Hints
 from graphkiln.jobs.layouts import check_stacks
+from graphkiln.jobs.local_engine import LocalEngine
 from graphkiln.jobs.metrics import JobMetrics
-from graphkiln.jobs.pool import WorkerPool
+from graphkiln.jobs.routes import offered_targets, plan_routes
 from graphkiln.jobs.submission import Submission
 from graphkiln.jobs.warm_up import warm_up
 from graphkiln.jobs.worker import Limits
@@ -52,12 +56,19 @@ class Service:
         self.registry = CollectorRegistry()
         metrics = JobMetrics(self.registry)
         self._store = Store(settings.cache_dir)
-        limits = Limits(settings.task_timeout, settings.worker_memory)
-        self._engine: Engine = WorkerPool(
-            settings.workers, tasks.HEAVY_MODULES, settings.cache_dir, limits, metrics
+        limits = Limits(settings.task_timeout, settings.worker_memory, settings.gpu_memory)
+        self._engine: Engine = LocalEngine(
+            settings.workers,
+            settings.cache_dir,
+            limits,
+            metrics,
+            targets=settings.target,
+            devices=find_devices(settings.gpus),
         )
-        self._builder = Builder(self._store, settings.cache_size, self._engine, metrics)
-        self._hints = Hints(self._store, self._builder)
+        self._cache = Cache(self._store, settings.cache_size, self._engine, metrics)
+        self.executables = Executables(self._cache, self._engine, metrics)
+        self._builder = Builder(self._cache, self._engine, self.executables, metrics)
+        self._hints = Hints(self._cache)
         self.compilations = Compilations(self._builder, self._hints, metrics)
         # Now, while the files on disk are those that the workers will import.
         keys.build_key()
@@ -66,13 +77,32 @@ class Service:
     def ready(self) -> bool:
         return self._engine.ready
 
+    @property
+    def target_names(self) -> list[str]:
+        return offered_targets(self._engine.offers)
+
+    def targets(self) -> kiln_pb2.ListTargetsResponse:
+        return kiln_pb2.ListTargetsResponse(
+            targets=[
+                kiln_pb2.Target(
+                    name=offer.target,
+                    autotuned=bool(offer.card),
+                    card=offer.card,
+                    workers=offer.workers,
+                    fingerprint=offer.fingerprint,
+                )
+                for offer in self._engine.offers
+            ]
+        )
+
     async def warm_up(self) -> None:
         """Starts the workers and measures the cache, which otherwise wait for the first need."""
         self._engine.start(warm_up)
-        await self._builder.trim()
+        await self._cache.trim()
 
     async def aclose(self) -> None:
         await self.compilations.close()
+        await self.executables.close()
         await self._hints.close()
         await self._engine.close()
 
@@ -87,7 +117,7 @@ class Service:
                 hasher.update(chunk)
                 with reporting_io_errors():
                     file.write(chunk)
-            async with self._builder.writing():
+            async with self._cache.writing():
                 await asyncio.to_thread(self._store.put_blob_file, hasher.hexdigest(), file)
         return hasher.hexdigest()
 
@@ -111,7 +141,9 @@ class Service:
             check_digest(hint)
         if debug_info:
             await asyncio.to_thread(_check_debug_info, debug_info)
-        submission = Submission(input_digest, options, _processor_of(job), debug_info, hint)
+        targets = options.targets or [NO_TARGET]
+        routes = plan_routes(self._engine.offers, targets, job or kiln_pb2.Job())
+        submission = Submission(input_digest, options, routes, debug_info, hint)
         return await self.compilations.submit(submission, background)
 
     async def recall(self, hint: str) -> kiln_pb2.RecallResponse:
@@ -131,12 +163,8 @@ class Service:
             check_stacks(request.stacks, specs)
         elif request.stacks:
             raise InvalidInput("Stacks need the layout `stacked`.")
-        targets = parse_targets(request.targets)
-        return await self._builder.specialize(request, targets, _processor_of(request.job))
-
-
-def _processor_of(job: kiln_pb2.Job | None) -> Processor | None:
-    return None if job is None else job_processor(job.jaxlib, job.cpu, job.cpu_topology)
+        routes = plan_routes(self._engine.offers, request.targets, request.job)
+        return await self._builder.specialize(request, routes, extras_from(request.artifacts))
 
 
 def _check_debug_info(debug_info: bytes) -> None:

@@ -2,13 +2,15 @@
 
 import os
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import psutil
 from pydantic import ByteSize, Field, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from graphkiln.errors import InvalidInput, quoted
+from graphkiln.jobs.devices import ALL
+from graphkiln.jobs.worker import DEFAULT_GPU_MEMORY_FRACTION
 
 _PREFIX = "GRAPHKILN_"
 MAX_INPUT_BYTES = 2 << 30
@@ -56,6 +58,24 @@ class Settings(BaseSettings):
         gt=0,
         description="The resident memory allowed to a worker; by default half the machine's.",
     )
+    target: Annotated[tuple[str, ...], NoDecode] = Field(
+        default_factory=tuple,
+        description="A target to offer; by default all whose compiler is installed. Repeatable.",
+    )
+    gpus: str = Field(
+        ALL, description="The GPUs to autotune on: all, none, or numbers or UUIDs with commas."
+    )
+    gpu_memory: float = Field(
+        DEFAULT_GPU_MEMORY_FRACTION,
+        gt=0,
+        le=1,
+        description="The share of its GPU's memory that a worker may take.",
+    )
+
+    @field_validator("target", mode="before")
+    @classmethod
+    def _split(cls, given: object) -> object:
+        return [part.strip() for part in given.split(",")] if isinstance(given, str) else given
 
     @field_validator("cache_dir")
     @classmethod
@@ -64,9 +84,9 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls, **flags: Any) -> Self:
-        """A flag that is not None wins over its variable."""
+        """A flag that was given wins over its variable."""
         try:
-            return cls(**{name: value for name, value in flags.items() if value is not None})
+            return cls(**{name: value for name, value in flags.items() if value not in (None, ())})
         except ValidationError as error:
             first = error.errors()[0]
             name = str(first["loc"][0])

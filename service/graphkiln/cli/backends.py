@@ -21,8 +21,13 @@ from graphkiln_client.v1 import kiln_pb2 as pb
 
 
 class Backend(Protocol):
-    def compile(self, source: Path | bytes, options: Options, progress: Progress) -> pb.Compilation:
-        """Returns the compilation once it has succeeded, or raises a KilnError."""
+    def compile(
+        self, source: Path | bytes, options: Options, progress: Progress, gpu: str = ""
+    ) -> pb.Compilation:
+        """Returns the compilation once it has succeeded, or raises a KilnError.
+
+        `gpu` describes the card to compile for.
+        """
 
     def read_blob(self, digest: str) -> bytes: ...
 
@@ -53,8 +58,10 @@ class _InProcess:
         self._service = service
         self._runner = runner
 
-    def compile(self, source: Path | bytes, options: Options, progress: Progress) -> pb.Compilation:
-        compilation = self._runner.run(self._compile(source, options, progress))
+    def compile(
+        self, source: Path | bytes, options: Options, progress: Progress, gpu: str = ""
+    ) -> pb.Compilation:
+        compilation = self._runner.run(self._compile(source, options, progress, pb.Job(gpu=gpu)))
         if compilation.state != "succeeded":
             raise JobError(compilation.error.code, compilation.error.message)
         return compilation
@@ -63,16 +70,20 @@ class _InProcess:
         return self._runner.run(self._read_blob(digest))
 
     async def _compile(
-        self, source: Path | bytes, options: Options, progress: Progress
+        self, source: Path | bytes, options: Options, progress: Progress, job: pb.Job
     ) -> pb.Compilation:
-        checked = options_from(options_message(options))
+        checked = options_from(options_message(options), self._service.target_names)
         check_size(_size(source), self._service.max_input_bytes)
         digest = await self._service.upload(in_thread(_chunks(source)))
-        compilation = await self._service.compile(digest, checked, background=True)
+        compilation = await self._service.compile(digest, checked, background=True, job=job)
         if not compilation.cached:
             updates = self._service.compilations.watch(compilation.id)
             async for compilation in updates:
                 progress(compilation.stage)
+        # A server would replace executables behind its answer, but this process is about to end.
+        if await self._service.executables.finish_replacing() and not compilation.failures:
+            compilation = await self._service.compile(digest, checked, background=False, job=job)
+            compilation.cached = False
         return compilation
 
     async def _read_blob(self, digest: str) -> bytes:
@@ -84,12 +95,14 @@ class _Remote:
     def __init__(self, client: Client) -> None:
         self._client = client
 
-    def compile(self, source: Path | bytes, options: Options, progress: Progress) -> pb.Compilation:
+    def compile(
+        self, source: Path | bytes, options: Options, progress: Progress, gpu: str = ""
+    ) -> pb.Compilation:
         check_size(_size(source), MAX_INPUT_BYTES)
         content = source if isinstance(source, bytes) else source.read_bytes()
         progress("waiting for the server")
         with _as_job_errors():
-            return self._client.compile(content, options_message(options))
+            return self._client.compile(content, options_message(options), job=pb.Job(gpu=gpu))
 
     def read_blob(self, digest: str) -> bytes:
         return self._client.blob(digest)

@@ -1,6 +1,7 @@
 """`graphkiln compile`."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -10,6 +11,7 @@ from graphkiln.cli.compiling import Compiled, compiled
 from graphkiln.cli.progress import printable
 from graphkiln.cli.request import Request, request_parameters
 from graphkiln.cli.summary import count, placement
+from graphkiln.compiler.builds import EXTRAS
 from graphkiln.store.digests import digest_of
 from graphkiln_client.v1 import kiln_pb2
 
@@ -17,6 +19,10 @@ _SUFFIXES = {
     "function": ".function.pb",
     "stablehlo": ".stablehlo.mlir",
     "executable": ".executable",
+    "hlo": ".hlo.txt",
+    "optimized_hlo": ".optimized_hlo.txt",
+    "ptx": ".ptx",
+    "costs": ".costs.json",
 }
 _LONGEST_STEM = 150
 
@@ -31,12 +37,29 @@ _LONGEST_STEM = 150
     type=click.Path(file_okay=False, writable=True, path_type=Path),
     help="Where to write graph.pb, report.json and artifacts/.",
 )
-def compile(request: Request, output: Path) -> None:
+@click.option(
+    "--artifact",
+    "extras",
+    type=click.Choice(EXTRAS),
+    multiple=True,
+    help="Something more to write for each cluster and target. Repeatable.",
+)
+@click.option(
+    "--gpu-description",
+    metavar="FILE",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="XLA's GpuTargetConfigProto as text: the very card to compile its target for.",
+)
+def compile(
+    request: Request, output: Path, extras: tuple[str, ...], gpu_description: Path | None
+) -> None:
     """Rewrite a graph and compile its clusters.
 
     FILE is a graph, a function, a MetaGraphDef, or a SavedModel or its directory.
     """
-    with compiled(request) as result:
+    request = replace(request, options=replace(request.options, artifacts=extras))
+    gpu = gpu_description.read_text(errors="replace") if gpu_description else ""
+    with compiled(request, gpu) as result:
         _write(result, output)
     _summarize(result.compilation, output)
 

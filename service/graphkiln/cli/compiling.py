@@ -20,9 +20,9 @@ class Compiled:
 
 
 @contextlib.contextmanager
-def compiled(request: Request) -> Iterator[Compiled]:
+def compiled(request: Request, gpu: str = "") -> Iterator[Compiled]:
     """Compiles here or on the request's server, showing progress. Raises a KilnError on failure."""
     with open_backend(request.server) as backend:
         with showing_progress() as progress:
-            compilation = backend.compile(request.file, request.options, progress)
+            compilation = backend.compile(request.file, request.options, progress, gpu)
         yield Compiled(compilation, backend.read_blob(compilation.graph_digest), backend.read_blob)

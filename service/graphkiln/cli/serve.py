@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from typing import get_origin
 
 import click
 from pydantic import ByteSize
@@ -15,6 +16,7 @@ def _flags() -> list[click.Parameter]:
         click.Option(
             [flag_of(name)],
             metavar=name.rpartition("_")[2].upper(),
+            multiple=get_origin(field.annotation) is tuple,
             help=_help(field),
         )
         for name, field in Settings.model_fields.items()
@@ -30,7 +32,7 @@ def _help(field: FieldInfo) -> str:
 
 
 @click.command(params=_flags())
-def serve(**flags: str | None) -> None:
+def serve(**flags: str | tuple[str, ...] | None) -> None:
     """Serve REST and gRPC until interrupted.
 
     Each option is also a variable: --http-port is GRAPHKILN_HTTP_PORT.

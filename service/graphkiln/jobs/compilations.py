@@ -70,6 +70,7 @@ class Compilations:
             if stored is not None and not stored.failures:
                 self._lookups.labels("request", "hit").inc()
                 self._failed.pop(key, None)
+                await self._builder.refresh(stored, submission)
                 stored.cached = True
                 self._hints.remember(submission.hint, stored)
                 return stored

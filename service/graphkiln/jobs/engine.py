@@ -1,6 +1,7 @@
 """What the jobs need of whatever runs their tasks, on this machine or on many."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from graphkiln.store.store import Store
@@ -17,6 +18,17 @@ class Task(Protocol):
         """Stores what it makes, and returns the record that names it."""
 
 
+@dataclass(frozen=True)
+class Offer:
+    """A target, as some workers with one toolchain compile for it."""
+
+    target: str
+    fingerprint: str
+    workers: int
+    card: str = ""
+    """The name of the GPU on which they autotune; empty if they compile ahead of time."""
+
+
 class Engine(Protocol):
     @property
     def ready(self) -> bool:
@@ -27,16 +39,25 @@ class Engine(Protocol):
         """How many tasks can run at once."""
 
     @property
+    def offers(self) -> Sequence[Offer]:
+        """In a steady order. A target that is offered with a card is also offered without one."""
+
+    @property
     def bytes_written(self) -> int:
         """How much its tasks have added to the store."""
 
     def start(self, warm_up: Callable[[], None] | None = None) -> None:
         """Begins to load the workers, which otherwise load when first needed.
 
-        From then on, a new worker calls `warm_up` before it takes a task.
+        From then on, a new worker without a GPU calls `warm_up` before it takes a task.
         """
 
-    async def run(self, task: Task, progress: Progress | None = None) -> bytes:
-        """Runs the task or raises a KilnError. Cancelling the call stops the task."""
+    async def run(
+        self, task: Task, progress: Progress | None = None, offer: Offer | None = None
+    ) -> bytes:
+        """Runs the task or raises a KilnError. Cancelling the call stops the task.
+
+        It goes to a worker that made `offer`, or without one, to any that has TensorFlow.
+        """
 
     async def close(self) -> None: ...

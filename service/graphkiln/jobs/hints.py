@@ -5,8 +5,7 @@ import logging
 
 from graphkiln.errors import KilnError
 from graphkiln.jobs import records
-from graphkiln.jobs.builder import Builder
-from graphkiln.store.store import Store
+from graphkiln.jobs.cache import Cache
 from graphkiln_client.v1 import kiln_pb2
 
 _log = logging.getLogger(__name__)
@@ -15,9 +14,9 @@ _log = logging.getLogger(__name__)
 class Hints:
     """Writes behind the answer, so that a cache hit never waits for the disk."""
 
-    def __init__(self, store: Store, builder: Builder) -> None:
-        self._store = store
-        self._builder = builder
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._store = cache.store
         self._unwritten: dict[str, bytes] = {}
         self._writer: asyncio.Task[None] | None = None
 
@@ -50,7 +49,7 @@ class Hints:
         while self._unwritten:
             batch = dict(self._unwritten)
             try:
-                async with self._builder.writing():
+                async with self._cache.writing():
                     await asyncio.to_thread(self._write, batch)
             except KilnError as error:
                 _log.warning("Hints were not stored. %s", error)

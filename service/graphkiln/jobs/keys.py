@@ -6,7 +6,6 @@ from importlib import metadata
 from pathlib import Path
 
 import graphkiln
-from graphkiln.compiler.fingerprints import fingerprint
 from graphkiln.compiler.stacking import Stacking
 from graphkiln.jobs.submission import Submission
 from graphkiln.store.digests import digest_of, key_of
@@ -20,14 +19,15 @@ def request_key(submission: Submission) -> str:
     return key_of(
         rewrite=rewrite_key(submission),
         layout=options.layout,
-        fingerprints=[fingerprint(target, submission.processor) for target in options.targets],
+        artifacts=options.artifacts,
+        fingerprints=[route.machine.fingerprint for route in submission.routes],
     )
 
 
 def rewrite_key(submission: Submission) -> str:
     """Leaves out what changes the executables alone."""
     options = dataclasses.asdict(submission.options)
-    del options["layout"]
+    del options["layout"], options["artifacts"]
     return key_of(input=submission.input_digest, options=options, build=build_key())
 
 

@@ -23,6 +23,7 @@ class JobMetrics:
 
         self.xla_compiles = counter("xla_compiles", "Executables that XLA compiled.")
         self.compile_failures = counter("compile_failures", "Executables that could not be made.")
+        self.autotune_failures = counter("autotune_failures", "Compiles that failed on a GPU.")
         self.cache_lookups = counter("cache_lookups", "Cache lookups.", "cache", "result")
         self.worker_restarts = counter("worker_restarts", "Workers replaced.", "cause")
         self.workers = gauge("workers", "Workers that have started.")
@@ -36,7 +37,7 @@ class JobMetrics:
         for cache in ("request", "specialization", "executable"):
             for result in ("hit", "miss", "shared"):
                 self.cache_lookups.labels(cache, result)
-        for cause in (*FAULT_CAUSES, "cancelled", "recycled"):
+        for cause in (*FAULT_CAUSES, "cancelled", "recycled", "gpu"):
             self.worker_restarts.labels(cause)
         for kind in tasks.KINDS:
             self.task_seconds.labels(kind)

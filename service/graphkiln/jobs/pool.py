@@ -1,4 +1,4 @@
-"""The engine for one machine: a fixed number of warm workers."""
+"""A fixed number of warm workers, any of which can take any of the pool's tasks."""
 
 import asyncio
 import logging
@@ -20,6 +20,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class _Slot:
+    gpu: str
     starting: asyncio.Future[Worker] | None = None
 
     @property
@@ -39,7 +40,9 @@ class WorkerPool:
         cache_dir: Path,
         limits: Limits,
         metrics: JobMetrics,
+        gpus: Sequence[str] = (),
     ) -> None:
+        """`gpus` is empty, or has the UUID of each worker's device."""
         self.capacity = capacity
         self.bytes_written = 0
         self._preload = preload
@@ -49,18 +52,21 @@ class WorkerPool:
         self._warm_up: Callable[[], None] | None = None
         self._closing = False
         self._calls: set[asyncio.Task[Any]] = set()
-        self._slots = [_Slot() for _ in range(capacity)]
+        self._slots = [_Slot(gpu) for gpu in gpus or [""] * capacity]
         # Last in, first out: the worker that has just run has the warmest caches.
         self._idle: asyncio.LifoQueue[_Slot] = asyncio.LifoQueue()
         for slot in self._slots:
             self._idle.put_nowait(slot)
         # Starting blocks for seconds, which must not use up the threads that serve cache hits.
         self._threads = ThreadPoolExecutor(capacity, "worker-start")
-        metrics.workers.set_function(lambda: sum(slot.worker is not None for slot in self._slots))
+
+    @property
+    def loaded(self) -> int:
+        return sum(slot.worker is not None for slot in self._slots)
 
     @property
     def ready(self) -> bool:
-        return any(slot.worker for slot in self._slots)
+        return self.loaded > 0
 
     def start(self, warm_up: Callable[[], None] | None = None) -> None:
         self._warm_up = warm_up
@@ -119,8 +125,11 @@ class WorkerPool:
         except asyncio.CancelledError:
             self._restart(slot, "cancelled")
             raise
+        # A CUDA error can spoil its process for good, and only an exit returns the GPU's memory.
+        if slot.gpu and isinstance(outcome.result, JobError):
+            self._restart(slot, "gpu")
         # What TensorFlow has kept from earlier tasks must not be what fails the next one.
-        if worker.resident_bytes() > self._limits.memory_bytes * _RECYCLE_AT_SHARE_OF_LIMIT:
+        elif worker.resident_bytes() > self._limits.memory_bytes * _RECYCLE_AT_SHARE_OF_LIMIT:
             self._restart(slot, "recycled")
         self.bytes_written += outcome.bytes_written
         if isinstance(outcome.result, JobError):
@@ -134,13 +143,15 @@ class WorkerPool:
 
     def _replace(self, slot: _Slot) -> None:
         loop = asyncio.get_running_loop()
-        slot.starting = loop.run_in_executor(self._threads, self._successor_of, slot.worker)
+        slot.starting = loop.run_in_executor(
+            self._threads, self._successor_of, slot.worker, slot.gpu
+        )
         slot.starting.add_done_callback(_log_failed_start)
 
-    def _successor_of(self, old: Worker | None) -> Worker:
+    def _successor_of(self, old: Worker | None, gpu: str) -> Worker:
         if old is not None:
             old.stop()
-        return Worker(self._preload, self._cache_dir, self._limits, self._warm_up)
+        return Worker(self._preload, self._cache_dir, self._limits, self._warm_up, gpu)
 
 
 def _log_failed_start(starting: asyncio.Future[Worker]) -> None:

@@ -1,6 +1,9 @@
 """The store's tables of results. A record counts only while every blob that it names is whole."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Self
 
 from graphkiln.store.digests import key_of
 from graphkiln.store.store import Store
@@ -13,13 +16,61 @@ RESULTS = "results"
 SPECIALIZATIONS = "specializations"
 """A SpecializeResponse without executables, by specialization key."""
 EXECUTABLES = "executables"
-"""An executable's digest, by executable key."""
+"""The Products of a compile ahead of time, by executable key."""
+AUTOTUNED = "autotuned"
+"""The Products of a compile on a GPU, by executable key. They take the place of the others."""
+GPU_FAILURES = "gpu-failures"
+"""When a GPU last failed at a compile, by executable key and the GPU worker's fingerprint."""
+TUNINGS = "tunings"
+"""A table for each GPU worker's fingerprint, of archives of XLA's autotuning results."""
 HINTS = "hints"
 """A RecallResponse, by hint."""
 GRAPH_TEXTS = "graph-texts"
 """The digest of a graph's text form, by the graph's digest."""
 LOWERINGS = "lowerings"
 """What the pipeline keeps of a lowered cluster, by cluster key and build key."""
+
+
+@dataclass(frozen=True)
+class Products:
+    """What one XLA compile made."""
+
+    fingerprint: str
+    autotuned: bool
+    digests: dict[str, str]
+    """By kind. Empty for a kind that was asked for and that XLA does not give."""
+
+    @classmethod
+    def parse(cls, record: bytes) -> Self:
+        return cls(**json.loads(record))
+
+    def serialize(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
+    def artifacts(
+        self, cluster: str, target: str, extras: Sequence[str]
+    ) -> list[kiln_pb2.Artifact]:
+        return [
+            kiln_pb2.Artifact(
+                cluster=cluster,
+                kind=kind,
+                target=target,
+                digest=self.digests[kind],
+                fingerprint=self.fingerprint,
+                autotuned=self.autotuned,
+            )
+            for kind in ("executable", *extras)
+            if self.digests[kind]
+        ]
+
+
+def find_products(store: Store, table: str, key: str, extras: Sequence[str]) -> bytes | None:
+    value = store.get_record(table, key)
+    if value is None:
+        return None
+    digests = map(Products.parse(value).digests.get, ("executable", *extras))
+    whole = all(each is not None and (not each or store.has_blob(each)) for each in digests)
+    return value if whole else None
 
 
 def find_compilation(store: Store, table: str, key: str) -> kiln_pb2.Compilation | None:

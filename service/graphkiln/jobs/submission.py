@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from graphkiln.compiler.fingerprints import Processor
+from graphkiln.jobs.routes import Route
 from graphkiln.options import Options
 
 
@@ -10,7 +10,7 @@ from graphkiln.options import Options
 class Submission:
     input_digest: str
     options: Options
-    processor: Processor | None = None
-    """What the target `cpu` stands for, unless it is this machine's processor."""
+    routes: tuple[Route, ...] = ()
+    """One for each of the options' targets."""
     debug_info: bytes = b""
     hint: str = ""

@@ -4,18 +4,22 @@ The front process imports this module to name tasks, so each imports TensorFlow 
 when it runs.
 """
 
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
-from graphkiln.compiler.stacking import Stacking
-from graphkiln.jobs import keys, records
+from graphkiln.compiler.builds import EXTRAS, Build, Compiled
+from graphkiln.jobs import keys, records, tunings
 from graphkiln.jobs.engine import Progress
+from graphkiln.jobs.worker_main import GPU_MEMORY_VARIABLE
 from graphkiln.options import Options
 from graphkiln.store.store import Store
 from graphkiln_client.v1 import kiln_pb2
 
 HEAVY_MODULES = ("graphkiln.pipeline", "graphkiln.compiler.xla", "graphkiln.ir.files", __name__)
 """What a warm worker has already imported."""
+GPU_MODULES = ("graphkiln.compiler.xla", __name__)
+"""The same for a GPU worker, which only compiles and needs no TensorFlow."""
 
 
 @dataclass(frozen=True)
@@ -79,18 +83,47 @@ class SpecializeCluster:
 @dataclass(frozen=True)
 class CompileCluster:
     kind: ClassVar[str] = "compile"
+    table: ClassVar[str] = records.EXECUTABLES
     key: str
     stablehlo_digest: str
-    target: str
-    stacking: Stacking | None = None
-    cpu_topology: bytes = b""
+    build: Build
+    fingerprint: str
 
     def run(self, store: Store, progress: Progress) -> bytes:
-        from graphkiln.compiler.xla import compile_executable
+        # The record describes one compile, so this one also makes what the last one had.
+        earlier = store.get_record(self.table, self.key)
+        kinds = {*self.build.extras, *(records.Products.parse(earlier).digests if earlier else ())}
+        build = replace(self.build, extras=tuple(kind for kind in EXTRAS if kind in kinds))
+        compiled = self.compile(store, store.read_blob(self.stablehlo_digest), build)
+        made = {"executable": compiled.executable, **compiled.extras}
+        digests = dict.fromkeys(build.extras, "")
+        digests |= {kind: store.put_blob(content) for kind, content in made.items()}
+        record = records.Products(self.fingerprint, compiled.autotuned, digests).serialize()
+        store.put_record(self.table, self.key, record)
+        return record
 
-        stablehlo = store.read_blob(self.stablehlo_digest)
-        executable = compile_executable(stablehlo, self.target, self.stacking, self.cpu_topology)
-        return records.put_content(store, records.EXECUTABLES, self.key, executable)
+    def compile(self, store: Store, stablehlo: bytes, build: Build) -> Compiled:
+        from graphkiln.compiler.xla import compile_ahead
+
+        return compile_ahead(stablehlo, build)
+
+
+@dataclass(frozen=True)
+class AutotuneCluster(CompileCluster):
+    """For a worker that has a GPU."""
+
+    kind: ClassVar[str] = "autotune"
+    table: ClassVar[str] = records.AUTOTUNED
+
+    def compile(self, store: Store, stablehlo: bytes, build: Build) -> Compiled:
+        from graphkiln.compiler.xla import compile_on_gpu
+
+        shared = tunings.of_this_worker(self.fingerprint)
+        shared.fetch(store)
+        memory_fraction = float(os.environ[GPU_MEMORY_VARIABLE])
+        compiled = compile_on_gpu(stablehlo, build, shared.directory, memory_fraction)
+        shared.publish(store)
+        return compiled
 
 
 @dataclass(frozen=True)
@@ -105,4 +138,7 @@ class PrintGraph:
         return records.put_content(store, records.GRAPH_TEXTS, self.graph_digest, text)
 
 
-KINDS = tuple(task.kind for task in (RewriteGraph, SpecializeCluster, CompileCluster, PrintGraph))
+KINDS = tuple(
+    task.kind
+    for task in (RewriteGraph, SpecializeCluster, CompileCluster, AutotuneCluster, PrintGraph)
+)

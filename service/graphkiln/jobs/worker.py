@@ -5,7 +5,9 @@ import contextlib
 import ctypes
 import multiprocessing
 import os
+import shutil
 import signal
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures.process import BrokenProcessPool
@@ -30,12 +32,14 @@ _CODES = {
     "lost": "UNAVAILABLE",
 }
 FAULT_CAUSES = tuple(_CODES)
+DEFAULT_GPU_MEMORY_FRACTION = 0.25
 
 
 @dataclass(frozen=True)
 class Limits:
     task_seconds: float
     memory_bytes: int
+    gpu_memory_fraction: float = DEFAULT_GPU_MEMORY_FRACTION
 
 
 class WorkerFault(JobError):
@@ -55,14 +59,24 @@ class Worker:
         cache_dir: Path,
         limits: Limits,
         warm_up: Callable[[], None] | None,
+        gpu: str = "",
     ) -> None:
-        """Blocks until the process has imported `preload` and run `warm_up`."""
+        """Blocks until the process has imported `preload` and run `warm_up`. `gpu` is a UUID."""
         self._cache_dir = cache_dir
         self._limits = limits
-        context = _fork_server(preload)
+        self._scratch = tempfile.mkdtemp(prefix="graphkiln-gpu-") if gpu else None
+        environment = {"CUDA_VISIBLE_DEVICES": gpu}
+        if self._scratch:
+            environment["TMPDIR"] = self._scratch
+            environment[worker_main.GPU_MEMORY_VARIABLE] = str(limits.gpu_memory_fraction)
+        # CUDA does not survive a fork, and the fork server has TensorFlow loaded.
+        context = multiprocessing.get_context("spawn") if gpu else _fork_server(preload)
         self._stage = context.RawArray(ctypes.c_char, _STAGE_BYTES)
         self._pool = ProcessPool(
-            1, initializer=worker_main.initialize, initargs=(self._stage,), context=context
+            1,
+            initializer=worker_main.initialize,
+            initargs=(self._stage, environment),
+            context=context,
         )
         try:
             self._process = psutil.Process(
@@ -70,7 +84,7 @@ class Worker:
             )
         except Exception as error:
             self._pool.stop()  # type: ignore[no-untyped-call]
-            self._pool.join()
+            self._clean_up()
             raise JobError("UNAVAILABLE", f"A worker could not start: {error!r}") from error
 
     def resident_bytes(self) -> int:
@@ -105,7 +119,12 @@ class Worker:
         if self._process.is_running():
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
+        self._clean_up()
+
+    def _clean_up(self) -> None:
         self._pool.join()
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
 
     async def _supervise(
         self, task: Task, outcome: asyncio.Future[worker_main.Outcome], progress: Progress

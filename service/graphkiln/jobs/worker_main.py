@@ -7,13 +7,16 @@ import importlib
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from graphkiln.jobs.engine import Task
 from graphkiln.jobs.failures import JobError, describe
 from graphkiln.store.store import Store
+
+GPU_MEMORY_VARIABLE = "GRAPHKILN_GPU_MEMORY"
+"""Tells a GPU worker's tasks the share of its device's memory that they may take."""
 
 _stage: "ctypes.Array[ctypes.c_char]"
 
@@ -24,10 +27,11 @@ class Outcome:
     bytes_written: int
 
 
-def initialize(stage: "ctypes.Array[ctypes.c_char]") -> None:
+def initialize(stage: "ctypes.Array[ctypes.c_char]", environment: Mapping[str, str]) -> None:
     """`stage` is memory shared with the server: unlike a pipe, it cannot block or be cut off."""
     global _stage
     _stage = stage
+    os.environ.update(environment)
     # A group of its own, so that one signal also ends the assembler that XLA may have started.
     os.setsid()
     _die_with_server()

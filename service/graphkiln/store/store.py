@@ -13,7 +13,7 @@ from obstore.store import LocalStore
 
 from graphkiln.errors import KilnError, NotFound
 from graphkiln.store import eviction
-from graphkiln.store.digests import check_digest, digest_of
+from graphkiln.store.digests import check_digest, digest_of, is_digest
 
 FORMAT_VERSION = 1
 """Raise it when an older release could misread what a newer one writes."""
@@ -98,6 +98,12 @@ class Store:
             self._discard(path)
             return None
         return value
+
+    def record_keys(self, table: str, after: str) -> list[str]:
+        """The keys that sort after `after`. On S3, the others add nothing to the cost."""
+        with reporting_io_errors():
+            listed = self._objects.list(table, offset=_path(table, after)).collect()
+        return sorted(filter(is_digest, (each["path"].rpartition("/")[2] for each in listed)))
 
     def _checked_size(self, digest: str) -> int | None:
         path = _path(_BLOBS, digest)

@@ -1,0 +1,112 @@
+"""Finds the GPUs that workers can compile on. It asks NVML, which starts no CUDA context."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphkiln.compiler.targets import (
+    AUTOTUNING_PACKAGES,
+    TARGETS,
+    installed_version,
+    missing_packages,
+)
+from graphkiln.errors import InvalidInput, quoted
+
+ALL, NONE = "all", "none"
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Device:
+    uuid: str
+    name: str
+    target: str
+
+
+def find_devices(wanted: str = ALL) -> list[Device]:
+    """`wanted` is `all`, `none`, or a list in the form of CUDA_VISIBLE_DEVICES."""
+    if wanted == NONE:
+        return []
+    chosen = choose_devices(_installed_devices(), os.environ.get("CUDA_VISIBLE_DEVICES"), wanted)
+    usable = []
+    for device in chosen:
+        if obstacle := _obstacle(device):
+            _log.warning("Not compiling on the %s %s: %s.", device.name, device.uuid, obstacle)
+        else:
+            usable.append(device)
+    return usable
+
+
+def choose_devices(installed: Sequence[Device], visible: str | None, wanted: str) -> list[Device]:
+    """The numbers in `wanted` count the devices that `visible` leaves."""
+    devices = list(installed)
+    if visible is not None:
+        devices = []
+        for entry in visible.split(","):
+            # As CUDA does, it stops at the first entry that names no device.
+            if (device := _named(installed, entry)) is None:
+                break
+            devices.append(device)
+    if wanted != ALL:
+        devices = [_required(devices, entry) for entry in wanted.split(",")]
+    return list(dict.fromkeys(devices))
+
+
+def _required(devices: Sequence[Device], entry: str) -> Device:
+    if (device := _named(devices, entry)) is None:
+        listed = "".join(f", {index} ({each.uuid})" for index, each in enumerate(devices))
+        raise InvalidInput(
+            f"There is no GPU {quoted(entry)} for --gpus; the choices are {ALL}, {NONE}{listed}."
+        )
+    return device
+
+
+def _named(devices: Sequence[Device], entry: str) -> Device | None:
+    """By its number, or by the start of its UUID."""
+    entry = entry.strip()
+    found = [
+        device
+        for index, device in enumerate(devices)
+        if entry == str(index) or (entry.startswith("GPU-") and device.uuid.startswith(entry))
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _obstacle(device: Device) -> str:
+    if device.target not in TARGETS:
+        return f"{device.target} is not a target"
+    missing = missing_packages(device.target)
+    missing += [package for package in AUTOTUNING_PACKAGES if not installed_version(package)]
+    return f"that needs {', '.join(missing)}" if missing else ""
+
+
+def _installed_devices() -> list[Device]:
+    try:
+        import pynvml
+    except ImportError:
+        return []  # It comes with the `cuda` extra.
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        if error.value not in (
+            pynvml.NVML_ERROR_LIBRARY_NOT_FOUND,
+            pynvml.NVML_ERROR_DRIVER_NOT_LOADED,
+        ):
+            _log.warning("Not compiling on any GPU, since NVML cannot start: %s.", error)
+        return []
+    try:
+        return [
+            Device(
+                pynvml.nvmlDeviceGetUUID(handle),
+                pynvml.nvmlDeviceGetName(handle),
+                "cuda:sm_{}{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(handle)),
+            )
+            for handle in map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        ]
+    except pynvml.NVMLError as error:
+        _log.warning("Not compiling on any GPU, since NVML cannot list them: %s.", error)
+        return []
+    finally:
+        pynvml.nvmlShutdown()

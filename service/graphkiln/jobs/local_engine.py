@@ -1,0 +1,67 @@
+"""The engine for one machine: a pool of general workers, and one for each model of GPU."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from graphkiln.compiler.fingerprints import autotuned_fingerprint, fingerprint
+from graphkiln.compiler.targets import TARGETS, missing_packages
+from graphkiln.jobs import tasks
+from graphkiln.jobs.devices import Device
+from graphkiln.jobs.engine import Offer, Progress, Task
+from graphkiln.jobs.metrics import JobMetrics
+from graphkiln.jobs.pool import WorkerPool
+from graphkiln.jobs.worker import Limits
+
+
+class LocalEngine:
+    def __init__(
+        self,
+        workers: int,
+        cache_dir: Path,
+        limits: Limits,
+        metrics: JobMetrics,
+        *,
+        targets: Sequence[str] = (),
+        devices: Sequence[Device] = (),
+        preload: Sequence[str] = tasks.HEAVY_MODULES,
+    ) -> None:
+        """With no `targets`, it offers all whose compiler is installed."""
+        targets = targets or [each for each in TARGETS if not missing_packages(each)]
+        self._general = WorkerPool(workers, preload, cache_dir, limits, metrics)
+        self._by_offer: dict[Offer, WorkerPool] = {}
+        self._gpu_pools: list[WorkerPool] = []
+        for target in dict.fromkeys(targets):
+            self._by_offer[Offer(target, fingerprint(target), workers)] = self._general
+            for card in sorted({each.name for each in devices if each.target == target}):
+                gpus = [each.uuid for each in devices if each.name == card]
+                pool = WorkerPool(len(gpus), tasks.GPU_MODULES, cache_dir, limits, metrics, gpus)
+                offer = Offer(target, autotuned_fingerprint(target, card), len(gpus), card)
+                self._by_offer[offer] = pool
+                self._gpu_pools.append(pool)
+        self._pools = [self._general, *self._gpu_pools]
+        self.offers = tuple(self._by_offer)
+        self.capacity = sum(pool.capacity for pool in self._pools)
+        metrics.workers.set_function(lambda: sum(pool.loaded for pool in self._pools))
+
+    @property
+    def ready(self) -> bool:
+        return self._general.ready
+
+    @property
+    def bytes_written(self) -> int:
+        return sum(pool.bytes_written for pool in self._pools)
+
+    def start(self, warm_up: Callable[[], None] | None = None) -> None:
+        self._general.start(warm_up)
+        for pool in self._gpu_pools:
+            pool.start()
+
+    async def run(
+        self, task: Task, progress: Progress | None = None, offer: Offer | None = None
+    ) -> bytes:
+        pool = self._general if offer is None else self._by_offer[offer]
+        return await pool.run(task, progress)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(pool.close() for pool in self._pools))

@@ -1,0 +1,51 @@
+"""Matches a request's targets, and the machine of its job, with what the workers offer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphkiln.compiler.fingerprints import Machine, job_gpu, job_processor
+from graphkiln.compiler.gpus import read_card
+from graphkiln.compiler.targets import CPU, parse_targets
+from graphkiln.jobs.engine import Offer
+from graphkiln_client.v1 import kiln_pb2
+
+
+@dataclass(frozen=True)
+class Route:
+    """Who compiles one target of a request, and for which machine."""
+
+    ahead: Offer
+    machine: Machine
+    tuners: tuple[Offer, ...] = ()
+    """The workers whose GPU suits the job."""
+
+    @property
+    def target(self) -> str:
+        return self.ahead.target
+
+    def could_improve(self, fingerprint: str) -> bool:
+        """Whether a GPU worker would replace an executable of this fingerprint."""
+        return bool(self.tuners) and all(each.fingerprint != fingerprint for each in self.tuners)
+
+
+def offered_targets(offers: Sequence[Offer]) -> list[str]:
+    return list(dict.fromkeys(offer.target for offer in offers))
+
+
+def plan_routes(
+    offers: Sequence[Offer], targets: Sequence[str], job: kiln_pb2.Job
+) -> tuple[Route, ...]:
+    """`targets` are names as a request has them. Refuses any that nobody offers."""
+    card = read_card(job.gpu) if job.gpu else None
+    routes = []
+    for target in parse_targets(targets, offered_targets(offers)):
+        ahead = next(each for each in offers if each.target == target and not each.card)
+        tuners = tuple(each for each in offers if each.target == target and each.card)
+        machine = Machine(ahead.fingerprint)
+        if target == CPU:
+            machine = job_processor(ahead.fingerprint, job.jaxlib, job.cpu, job.cpu_topology)
+        elif card is not None and card.target == target:
+            machine = job_gpu(ahead.fingerprint, card.description)
+            tuners = tuple(each for each in tuners if each.card == card.name)
+        routes.append(Route(ahead, machine, tuners))
+    return tuple(routes)

@@ -1,0 +1,84 @@
+"""A GPU that cannot be opened, and a task that autotunes without one, for real worker processes."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import sys
+
+from prometheus_client import CollectorRegistry
+
+from graphkiln.compiler.builds import Compiled
+from graphkiln.jobs import tasks
+from graphkiln.jobs.cache import Cache
+from graphkiln.jobs.devices import Device
+from graphkiln.jobs.executables import Executables, Order
+from graphkiln.jobs.local_engine import LocalEngine
+from graphkiln.jobs.metrics import JobMetrics
+from graphkiln.jobs.routes import plan_routes
+from graphkiln.jobs.worker import Limits
+from graphkiln.store.store import Store
+from graphkiln_client.v1 import kiln_pb2 as pb
+
+ABSENT_GPU = Device("GPU-00000000-absent", "NVIDIA H100 80GB HBM3", "cuda:sm_90")
+
+
+class PretendToAutotune(tasks.AutotuneCluster):
+    """The real task around a compiler whose executable tells, in JSON, what its process saw."""
+
+    def compile(self, store, stablehlo, build):
+        from graphkiln.compiler import xla
+
+        xla.compile_on_gpu = _pretend
+        return super().compile(store, stablehlo, build)
+
+
+def _pretend(stablehlo, build, tunings, memory_fraction):
+    if b"crash" in stablehlo:
+        os.abort()
+    seen = {
+        "tunings": sorted(path.name for path in tunings.iterdir()),
+        "directory": str(tunings),
+        "devices": os.environ["CUDA_VISIBLE_DEVICES"],
+        "fraction": memory_fraction,
+        "tensorflow": "tensorflow" in sys.modules,
+    }
+    (tunings / f"kernel-{len(stablehlo)}").write_text("fastest")
+    return Compiled(json.dumps(seen).encode(), True, dict.fromkeys(build.extras, b"tuned"))
+
+
+@dataclasses.dataclass
+class Compilers:
+    """The service's compile step, without its rewrite and so without TensorFlow."""
+
+    engine: LocalEngine
+    executables: Executables
+    store: Store
+    registry: CollectorRegistry
+
+    async def get(self, stablehlo, target, gpu="", extras=()):
+        """Returns the products and whether they were cached."""
+        (route,) = plan_routes(self.engine.offers, [target], pb.Job(gpu=gpu))
+        digest = self.store.put_blob(stablehlo)
+        return await self.executables.get(Order(digest, digest, route, extras=extras))
+
+    def read(self, products, kind="executable"):
+        return self.store.read_blob(products.digests[kind])
+
+    def metric(self, name, **labels):
+        return self.registry.get_sample_value(f"graphkiln_{name}", labels)
+
+
+@contextlib.asynccontextmanager
+async def compilers(cache_dir, devices, memory_fraction=0.25):
+    registry = CollectorRegistry()
+    metrics = JobMetrics(registry)
+    limits = Limits(300, 32 << 30, memory_fraction)
+    engine = LocalEngine(1, cache_dir, limits, metrics, devices=devices, preload=())
+    store = Store(cache_dir)
+    executables = Executables(Cache(store, 1 << 30, engine, metrics), engine, metrics)
+    try:
+        yield Compilers(engine, executables, store, registry)
+    finally:
+        await executables.close()
+        await engine.close()
