@@ -1,6 +1,7 @@
 """What the service needs to know of this job, and whether an executable is safe to load in it."""
 
 import functools
+import re
 from importlib import metadata
 from typing import Any
 
@@ -8,6 +9,7 @@ from graphkiln_client._processor import FEATURE_FIELDS, as_lines, from_lines, th
 from graphkiln_client.v1 import kiln_pb2
 
 _MOST_FEATURES_NAMED = 6
+_CUDA_PLUGIN = re.compile(r"jax-cuda\d+-pjrt")
 
 
 def job(tensorflow: str, topology: bytes = b"") -> kiln_pb2.Job:
@@ -19,17 +21,20 @@ def job(tensorflow: str, topology: bytes = b"") -> kiln_pb2.Job:
     )
 
 
-def mismatch(fingerprint: str) -> str:
-    """Why an executable must not be loaded here, as a clause; empty if it may be.
+def mismatch(fingerprint: str, target: str = "cpu") -> str:
+    """Why an executable must not be loaded on this `target`, as a clause; empty if it may be.
 
     jaxlib checks none of this: it loads the executable, and the process dies when it runs.
     """
     made_for, here = from_lines(fingerprint), this_processor()
-    if made_for.get("target") != "cpu":
-        return f"it was compiled for {made_for.get('target') or 'an unknown target'}, not a CPU"
+    if made_for.get("target") != target:
+        wanted = "a CPU" if target == "cpu" else target
+        return f"it was compiled for {made_for.get('target') or 'an unknown target'}, not {wanted}"
     if made_for.get("jaxlib") != _jaxlib_version():
         installed = _jaxlib_version() or "none"
         return f"it was compiled by jaxlib {made_for.get('jaxlib')} and this job has {installed}"
+    if target != "cpu":
+        return _plugin_mismatch(made_for)
     theirs, ours = (f"{each.get('system')} on {each.get('machine')}" for each in (made_for, here))
     if theirs != ours:
         return f"it was compiled for {theirs} and this job runs {ours}"
@@ -41,6 +46,16 @@ def mismatch(fingerprint: str) -> str:
         more = " and more" if len(lacking) > _MOST_FEATURES_NAMED else ""
         named = ", ".join(lacking[:_MOST_FEATURES_NAMED])
         return f"it was compiled for CPU features that this host lacks ({named}{more})"
+    return ""
+
+
+def _plugin_mismatch(made_for: dict[str, str]) -> str:
+    """The CUDA plugin, not jaxlib, holds the compiler and the runtime of a GPU."""
+    plugin = next(filter(_CUDA_PLUGIN.fullmatch, made_for), None)
+    if plugin is None:
+        return "it does not say which CUDA plugin compiled it"
+    if made_for[plugin] != (installed := _version(plugin) or "none"):
+        return f"it was compiled by {plugin} {made_for[plugin]} and this job has {installed}"
     return ""
 
 
@@ -57,9 +72,13 @@ def cpu_topology() -> bytes:
     return bytes(topology.serialize())
 
 
-@functools.cache
 def _jaxlib_version() -> str:
+    return _version("jaxlib")
+
+
+@functools.cache
+def _version(package: str) -> str:
     try:
-        return metadata.version("jaxlib")
+        return metadata.version(package)
     except metadata.PackageNotFoundError:
         return ""

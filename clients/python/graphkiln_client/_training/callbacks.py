@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from graphkiln_client._training.cluster_runner import ClusterRunner
+from graphkiln_client._training.devices import HOST
 from graphkiln_client._training.request import MAIN
 
 _LOCK = b"graphkiln_variables"
@@ -110,8 +111,14 @@ def _write_choice(function: Any, launch: Any, runner: ClusterRunner) -> dict[str
         if way == "artifact":
             _Call(branch, call, runner).write()
         _make_effect(branch, "call")
+    seen = inputs[: layout.tensors]
+    for position in range(layout.constants, layout.tensors) if layout.device.is_placed else ():
+        name = f"{launch.name}/shape{position}"
+        shape = function.node_def.add(name=name, op="Shape", input=[seen[position]])
+        set_attrs(shape, T=tensors[position], out_type=tf.int64)
+        seen[position], tensors[position] = f"{name}:output:0", tf.int64
     choice = function.node_def.add(
-        name=f"{launch.name}/choice", op="EagerPyFunc", input=[*inputs[: layout.tensors], *waits]
+        name=f"{launch.name}/choice", op="EagerPyFunc", input=[*seen, *waits]
     )
     set_attrs(choice, token=runner.chooser.token.encode(), Tin=tensors, Tout=[tf.int32])
     launch.op, launch.input[:] = "Case", [f"{choice.name}:output:0", *inputs]
@@ -143,28 +150,42 @@ class _Call:
         ready += sorted({"^" + each.partition(":")[0] for each in self._inputs if ":" in each})
         lock = ""
         if layout.needs_lock:
-            mutex = self._add("MutexV2", [], shared_name=_LOCK)
-            lock = self._add("MutexLock", [f"{mutex}:resource:0", *ready])
+            # The one lock has to be on one device.
+            mutex = self._add("MutexV2", [], HOST, shared_name=_LOCK)
+            lock = self._add("MutexLock", [f"{mutex}:resource:0", *ready], HOST)
             ready = [f"^{lock}"]
-        passed = [*self._inputs[: layout.tensors], *self._stacked_variables(ready), *ready]
+        passed = [*self._inputs[: layout.tensors], *self._stacked_variables(ready)]
+        taken, given = self._crossing(layout.input_dtypes), self._crossing(layout.output_dtypes)
         call = self._add(
             "EagerPyFunc",
-            passed,
+            [*map(self._bitcast, passed, layout.input_dtypes, taken), *ready],
+            layout.device.pin(launch.device),
             token=self._token.encode(),
-            Tin=layout.input_dtypes,
-            Tout=layout.output_dtypes,
+            Tin=taken,
+            Tout=given,
             is_async=False,
         )
-        outputs = [f"{call}:output:{index}" for index in range(len(layout.output_dtypes))]
+        outputs = [f"{call}:output:{index}" for index in range(len(given))]
+        outputs = list(map(self._bitcast, outputs, given, layout.output_dtypes))
         count = len(layout.result_dtypes)
         done = [f"^{call}", *self._assignments(outputs[count:])]
         if lock:
-            done = ["^" + self._add("ConsumeMutexLock", [f"{lock}:mutex_lock:0", *done])]
+            done = ["^" + self._add("ConsumeMutexLock", [f"{lock}:mutex_lock:0", *done], HOST)]
         launch.op = "IdentityN" if count else "NoOp"
         launch.input[:] = [*outputs[:count], *done]
         launch.ClearField("attr")
         if count:
             set_attrs(launch, T=layout.result_dtypes)
+
+    def _crossing(self, dtypes: list[Any]) -> list[Any]:
+        """TensorFlow keeps int32 on the host, and a callback on a GPU can have none."""
+        placed = self._layout.device.is_placed
+        return [tf.uint32 if placed and each == tf.int32 else each for each in dtypes]
+
+    def _bitcast(self, tensor: str, dtype: Any, wanted: Any) -> str:
+        if dtype == wanted:
+            return tensor
+        return self._add("Bitcast", [tensor], HOST, T=dtype, type=wanted) + ":output:0"
 
     def _stacked_variables(self, ready: list[str]) -> list[str]:
         layout = self._layout
@@ -199,10 +220,9 @@ class _Call:
                     "AssignVariableOp", [self._inputs[position], part], dtype=dtype
                 )
 
-    def _add(self, op: str, inputs: list[str], **attrs: Any) -> str:
+    def _add(self, op: str, inputs: list[str], device: str = "", **attrs: Any) -> str:
         name = f"{self._launch.name}/{op}_{len(self._function.node_def)}"
-        # The one lock has to be on one device.
-        device = "/device:CPU:0" if "Mutex" in op else self._launch.device
+        device = device or self._launch.device
         node = self._function.node_def.add(name=name, op=op, input=inputs, device=device)
         set_attrs(node, **attrs)
         return name

@@ -4,6 +4,7 @@ The graph branches on its answer. A callback must not call a TensorFlow function
 would wait for a thread of the very pool that the callback is holding.
 """
 
+import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from graphkiln_client._errors import KilnError
-from graphkiln_client._training import hooks, request
+from graphkiln_client._training import devices, hooks, request
 from graphkiln_client._training.executables import Executable, Unloadable
 from graphkiln_client._training.layout import Layout
 from graphkiln_client._training.service import Service
@@ -20,8 +21,17 @@ from graphkiln_client.v1 import kiln_pb2, report_pb2
 WAYS = ("artifact", "launch", "uncompiled")
 
 
+@functools.cache
+def _positions() -> dict[str, Any]:
+    with tf.init_scope(), tf.device(devices.HOST):
+        return {way: tf.constant(position) for position, way in enumerate(WAYS)}
+
+
 class Chooser(hooks.Callback):
-    """Takes the cluster's tensors, and returns a position in WAYS."""
+    """Takes the cluster's tensors, and returns a position in WAYS.
+
+    It runs on the host, so in a job with a GPU it takes the constants and only the others' shapes.
+    """
 
     def __init__(
         self,
@@ -39,23 +49,32 @@ class Chooser(hooks.Callback):
         self._layout = layout
         self._function_digest = function_digest
         self._count = count
+        self._positions = _positions()
         self._lock = threading.Lock()
 
     def run(self, args: Sequence[Any]) -> list[Any]:
-        key = self._layout.key(args)
+        layout = self._layout
+        shapes = [each._shape_tuple() for each in args]
+        if layout.device.is_placed:
+            shapes[layout.constants :] = [
+                tuple(a.numpy().tolist()) for a in args[layout.constants :]
+            ]
+        key = layout.key(args, shapes)
         with self._lock:
             if key not in self.known and len(self.known) < self._service.settings.max_shapes:
-                self.known[key] = self._specialize(args)
+                self.known[key] = self._specialize(args, shapes)
         chosen = self.known.get(key, "uncompiled")
         if not isinstance(chosen, str):
-            return [tf.constant(0)]
+            return [self._positions["artifact"]]
         self._count(chosen)
-        return [tf.constant(WAYS.index(chosen))]
+        return [self._positions[chosen]]
 
-    def _specialize(self, args: Sequence[Any]) -> Executable | str:
-        service, layout, executables = self._service, self._layout, self._service.executables
-        assert executables is not None
-        specs = [request.spec(each.dtype, each._shape_tuple()) for each in args]
+    def _specialize(self, args: Sequence[Any], shapes: list[request.Shape]) -> Executable | str:
+        service, layout = self._service, self._layout
+        site = service.site(layout.device)
+        if (executables := site.executables) is None:
+            return "launch"
+        specs = list(map(request.spec, layout.input_dtypes, shapes))
         question = kiln_pb2.SpecializeRequest(
             function_digest=self._function_digest,
             specs=[*specs, *(each.spec for each in layout.cluster.arguments[layout.tensors :])],
@@ -65,11 +84,12 @@ class Chooser(hooks.Callback):
             ],
             layout="stacked",
             stacks=layout.cluster.stacks,
-            job=service.job,
+            targets=[site.target],
+            job=site.job,
         )
         try:
             answer = service.ask(lambda: service.client.specialize(question))
-            return service.ask(lambda: executables.load(answer))[""]
+            return service.ask(lambda: executables.load(answer, {""}))[""]
         except Unloadable as cause:
             service.launch_instead(self._name, str(cause))
             return "launch"

@@ -14,7 +14,7 @@ from graphkiln_client._training.layout import Layout
 class ClusterRunner(hooks.Callback):
     """Takes the cluster's tensors, then its stacks, and returns its results, then its updates.
 
-    A donated variable is the exception: its handle comes in, and it is assigned here.
+    With no GPU, a donated variable is the exception: its handle comes in, and it is assigned here.
     """
 
     def __init__(self, layout: Layout, chooser: Chooser, count: Callable[[str], None]) -> None:
@@ -24,6 +24,7 @@ class ClusterRunner(hooks.Callback):
         self.layout = layout
         self.chooser = chooser
         self._xla = xla
+        self._handover = xla.handover_on(layout.device) if layout.device.is_placed else None
         self._count = count
 
     def run(self, args: Sequence[Any]) -> list[Any]:
@@ -35,6 +36,9 @@ class ClusterRunner(hooks.Callback):
                 f"The inputs of {layout.cluster.name} lack the shapes that they were traced with."
             )
         self._count("artifact")
+        if self._handover:
+            passed = args[layout.constants :]
+            return self._handover.run(executable, passed, layout.overwritten, layout.signed)
         if layout.donated:
             return self._run_in_place(executable, args)
         results = executable([xla.borrow(tensor) for tensor in args[layout.constants :]])

@@ -1,16 +1,18 @@
 """Fetches, checks and loads the service's executables."""
 
 import threading
+from collections.abc import Container
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from graphkiln_client import _machine
 from graphkiln_client._client import Client
 from graphkiln_client._errors import KilnError, ServiceUnavailable
+from graphkiln_client._training.devices import Device
 from graphkiln_client.v1 import kiln_pb2
 
 if TYPE_CHECKING:
-    from graphkiln_client._training.xla import Executable as Executable
+    from graphkiln_client._training.handover import Executable as Executable
 else:
     Executable = object
 
@@ -22,11 +24,12 @@ class Unloadable(Exception):
 
 
 class Executables:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, device: Device) -> None:
         # Now, and not beside the trace: importing from two threads at once is not safe.
         from graphkiln_client._training import xla
 
-        self._deserialize = xla.Executable
+        self._deserialize = xla.load
+        self._device = device
         self._client = client
         self._early: dict[str, Future[Executable]] = {}
         self._lock = threading.Lock()
@@ -50,12 +53,14 @@ class Executables:
         threading.Thread(target=fetch, name="graphkiln-prefetch", daemon=True).start()
 
     def load(
-        self, answer: kiln_pb2.Compilation | kiln_pb2.SpecializeResponse
+        self, answer: kiln_pb2.Compilation | kiln_pb2.SpecializeResponse, clusters: Container[str]
     ) -> dict[str, Executable]:
-        """By cluster."""
-        if answer.failures:
-            raise Unloadable(f"the service could not: {answer.failures[0].error.message}")
-        artifacts = [each for each in answer.artifacts if each.kind == "executable"]
+        """Those of the named clusters, by name."""
+        if failures := [each for each in answer.failures if each.cluster in clusters]:
+            raise Unloadable(f"the service could not: {failures[0].error.message}")
+        artifacts = [
+            a for a in answer.artifacts if a.kind == "executable" and a.cluster in clusters
+        ]
         with self._lock:
             early, self._early = self._early, {}
 
@@ -70,10 +75,10 @@ class Executables:
 
     def _load(self, artifact: kiln_pb2.Artifact) -> Executable:
         # jaxlib checks none of this, and a wrong executable crashes or gives wrong numbers.
-        if cause := _machine.mismatch(artifact.fingerprint):
+        if cause := _machine.mismatch(artifact.fingerprint, self._device.target):
             raise Unloadable(cause)
         try:
-            return self._deserialize(self._client.blob(artifact.digest))
+            return self._deserialize(self._client.blob(artifact.digest), self._device)
         except ServiceUnavailable:
             raise
         except (KilnError, RuntimeError) as error:

@@ -4,7 +4,7 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
-from graphkiln_client._training import request
+from graphkiln_client._training import devices, request
 from graphkiln_client._training.hooks import Trace
 from graphkiln_client._training.service import Service
 from graphkiln_client.v1 import report_pb2
@@ -41,14 +41,17 @@ class Explanation:
     __repr__ = __str__
 
 
-def explain(service: Service, trace: Trace, signature: request.Signature | None) -> Explanation:
-    signature = signature or request.Signature()
+def explain(
+    service: Service, name: str, trace: Trace, signature: request.Signature | None
+) -> Explanation:
+    signature = signature or request.Signature(scope=devices.scope())
     graph = request.graph_of(trace, signature)
     # Inside the graph they are part of the cache key, so the lines are this job's own.
     graph.debug_info.CopyFrom(request.stack_traces(trace))
     options = request.options_of(trace, signature, service.settings)
     data = graph.SerializeToString(deterministic=True)
-    return Explanation(service.client.compile(data, options, job=service.job).report)
+    site = service.site(signature.device)
+    return Explanation(service.compile(name, site, data, options).report)
 
 
 def _place(op: report_pb2.HostOp) -> str:

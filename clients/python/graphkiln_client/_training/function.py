@@ -38,7 +38,7 @@ def function(
     Args:
         server: The service's gRPC address; by default GRAPHKILN_SERVER, or 127.0.0.1:8081.
         runtime: `artifact` loads the service's executables, and `launch` has TensorFlow compile
-            the clusters here. By default it is `artifact` wherever that can work.
+            the clusters here. By default it is `artifact` on a CPU, wherever that can work.
         fallback: Whether to warn and run plain TensorFlow if the service fails, or to raise.
         policy: `fast` compiles what is likely to gain, and `all` whatever it safely can.
         semantics: `tensorflow` keeps TensorFlow's checks and random numbers. `xla` means what
@@ -90,8 +90,8 @@ class Function(polymorphic_function.Function):  # type: ignore[misc]
         router = self._routing
         if args or kwargs or router.latest is None:
             concrete = self.get_concrete_function(*args, **kwargs)
-            return explanation.explain(router.service, hooks.trace_of(concrete), None)
-        return explanation.explain(router.service, *router.latest)
+            return explanation.explain(router.service, self._name, hooks.trace_of(concrete), None)
+        return explanation.explain(router.service, self._name, *router.latest)
 
     def attach(self, service: Service, router: Router | None = None) -> None:
         self._router = router or Router(service, self._name)

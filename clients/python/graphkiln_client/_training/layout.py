@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from graphkiln_client._training import request
+from graphkiln_client._training.devices import Device
 from graphkiln_client.v1 import report_pb2
 
 _SMALLEST_DONATED = 1 << 20
@@ -21,12 +22,18 @@ def _shape(spec: str) -> request.Shape:
 
 
 class Layout:
-    def __init__(self, cluster: report_pb2.Cluster, signature: Any) -> None:
+    def __init__(self, cluster: report_pb2.Cluster, signature: Any, device: Device) -> None:
         self.cluster = cluster
+        self.device = device
         kinds = [argument.kind for argument in cluster.arguments]
         self.constants = kinds.count("constant")
         self.tensors = len(kinds) - kinds.count("resource")
         self.stacks = list(cluster.stacks)
+        if device.is_placed:  # a callback on a GPU cannot take a variable's handle
+            self.stacks = [
+                report_pb2.Stack(arguments=each.arguments, updated=each.updated)
+                for each in self.stacks
+            ]
         self.stack_dtypes = [self._dtype(stack.arguments[0]) for stack in self.stacks]
         self.stack_shapes = [self._stack_shape(stack) for stack in self.stacks]
         self.result_dtypes = [tf.as_dtype(arg.type) for arg in signature.output_arg]
@@ -42,6 +49,12 @@ class Layout:
                 self.output_dtypes.append(dtype)
             self.input_dtypes.append(tf.resource if stack.donated else dtype)
             output += stack.updated
+        passed = self.input_dtypes[self.constants :]
+        self.signed = {i for i, dtype in enumerate(passed) if dtype == tf.int32}
+        """The executable's int32 arguments."""
+        stacks = enumerate(cluster.stacks, self.tensors - self.constants)
+        self.overwritten = {i for i, stack in stacks if stack.donated}
+        """The arguments that the executable may write over."""
 
     @property
     def needs_lock(self) -> bool:
@@ -51,10 +64,10 @@ class Layout:
             for stack in self.stacks
         )
 
-    def key(self, tensors: Sequence[Any]) -> Hashable:
+    def key(self, tensors: Sequence[Any], shapes: Sequence[request.Shape] = ()) -> Hashable:
         """Equal for the inputs that one executable takes."""
         values = tuple(each.numpy().tobytes() for each in tensors[: self.constants])
-        return tuple([each._shape_tuple() for each in tensors]), values
+        return tuple(shapes or [each._shape_tuple() for each in tensors]), values
 
     def bound_key(self) -> Hashable:
         """The key of the inputs that the cluster came lowered for."""

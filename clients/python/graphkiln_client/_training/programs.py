@@ -11,10 +11,12 @@ from tensorflow.python.framework import op_def_registry
 from graphkiln_client._training import callbacks, hooks, in_place, request
 from graphkiln_client._training.chooser import Chooser
 from graphkiln_client._training.cluster_runner import ClusterRunner
+from graphkiln_client._training.devices import Device
 from graphkiln_client._training.executables import Executable, Unloadable
 from graphkiln_client._training.hooks import Trace
 from graphkiln_client._training.layout import Layout
 from graphkiln_client._training.service import Service
+from graphkiln_client._training.site import Site
 from graphkiln_client.v1 import kiln_pb2, report_pb2
 
 _FEW_HOST_OPS = 100
@@ -28,6 +30,8 @@ class Program:
     sizes: tuple[int, ...] = ()
     """The arguments whose values XlaLaunch compiles in."""
     seen: set[tuple[bytes, ...]] = field(default_factory=set)
+    signature: request.Signature | None = None
+    """What it was compiled for."""
 
 
 def load(
@@ -38,11 +42,13 @@ def load(
     hint: str,
     count: Callable[[str], None],
 ) -> Program:
+    site = service.site(signature.device)
     compilation = service.ask(
-        lambda: service.client.compile(
+        lambda: service.compile(
+            name,
+            site,
             request.graph_of(trace, signature).SerializeToString(deterministic=True),
             request.options_of(trace, signature, service.settings),
-            job=service.job,
             debug_info=lambda: request.stack_traces(trace).SerializeToString(),
             hint=hint,
         )
@@ -50,7 +56,8 @@ def load(
     clusters = compilation.report.clusters
     if not clusters:
         return Program("uncompiled", trace.call_flat)
-    executables = _executables(service, name, compilation)
+    loadable = [each for each in clusters if _is_loadable(each, site.device)]
+    executables = _executables(service, name, site, compilation, loadable)
     graph = service.ask(lambda: service.client.blob(compilation.graph_digest))
     functions = {
         each.signature.name: each
@@ -65,8 +72,8 @@ def load(
 
     sources = {a.cluster: a.digest for a in compilation.artifacts if a.kind == "function"}
     runners = []
-    for each in clusters:
-        layout = Layout(each, functions[each.function].signature)
+    for each in loadable:
+        layout = Layout(each, functions[each.function].signature, site.device)
         chooser = Chooser(service, name, layout, sources[each.name], count)
         if each.name in executables:
             chooser.known[layout.bound_key()] = executables[each.name]
@@ -79,27 +86,34 @@ def _callable(main: hooks.Registered, report: report_pb2.Report) -> Callable[...
     return main.call_flat if len(report.host_ops) > _FEW_HOST_OPS else main.call_unoptimized
 
 
+def _is_loadable(cluster: report_pb2.Cluster, device: Device) -> bool:
+    """The others stay launches. The hand-over waits for TensorFlow by way of an input."""
+    has_input = any(each.kind != "constant" for each in cluster.arguments)
+    return device.holds(cluster.device) and (has_input or not device.is_placed)
+
+
 def _executables(
-    service: Service, name: str, compilation: kiln_pb2.Compilation
+    service: Service,
+    name: str,
+    site: Site,
+    compilation: kiln_pb2.Compilation,
+    clusters: list[report_pb2.Cluster],
 ) -> dict[str, Executable] | None:
     """Loads them by cluster. If that cannot be done, says why once and returns None."""
-    asked = service.settings.runtime == "artifact"
-    if service.executables is None or tf.config.get_visible_devices("GPU"):
-        if asked and service.executables is None:
-            service.launch_instead(name, "jaxlib is not installed (the extra `runtime`)")
-        elif asked:
-            service.launch_instead(name, "this job has a GPU, and only CPU executables can be run")
+    if site.obstacle:
+        service.launch_instead(name, site.obstacle)
+    if site.executables is None or not clusters:
         return None
     try:
-        arguments = [a for each in compilation.report.clusters for a in each.arguments]
+        arguments = [a for each in clusters for a in each.arguments]
         if any(each.spec == "resource" for each in arguments):
             raise Unloadable("the trace does not say what one of its variables holds")
-        if compilation.toolchain.jaxlib != service.job.jaxlib:
+        if compilation.toolchain.jaxlib != site.job.jaxlib:
             raise Unloadable(
                 f"the service has jaxlib {compilation.toolchain.jaxlib}, "
-                f"and this job {service.job.jaxlib}"
+                f"and this job {site.job.jaxlib}"
             )
-        return service.executables.load(compilation)
+        return site.executables.load(compilation, {each.name for each in clusters})
     except Unloadable as cause:
         service.launch_instead(name, str(cause))
         return None

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tensorflow.python.ops import handle_data_util
 from tensorflow.python.util import tf_stack
 
+from graphkiln_client._training import devices
 from graphkiln_client._training.hooks import Trace
 from graphkiln_client._training.settings import Settings
 from graphkiln_client.v1 import kiln_pb2
@@ -28,7 +29,13 @@ class Signature(NamedTuple):
     shapes: tuple[tuple[int, Shape], ...] = ()
     """By position, for the arguments whose shape the trace left open."""
     aliases: tuple[tuple[int, ...], ...] = ()
-    devices: tuple[tuple[int, str], ...] = ()
+    scope: str = ""
+    variables: tuple[tuple[int, str], ...] = ()
+    """By position, their devices."""
+
+    @property
+    def device(self) -> devices.Device:
+        return devices.choose(self.scope, (placement for _, placement in self.variables))
 
 
 class Inputs:
@@ -55,12 +62,11 @@ class Inputs:
         groups: dict[int, list[int]] = {}
         for position in self._handles if self._may_alias else ():
             groups.setdefault(id(args[position]), []).append(position)
-        return Signature(shapes, tuple(tuple(each) for each in groups.values() if len(each) > 1))
+        aliases = tuple(tuple(each) for each in groups.values() if len(each) > 1)
+        return Signature(shapes, aliases, devices.scope())
 
-    def with_devices(self, signature: Signature, args: Sequence[Any]) -> Signature:
-        devices = tuple((position, args[position].device) for position in self._handles)
-        spread = len({device for _, device in devices if device}) > 1
-        return signature._replace(devices=devices) if spread else signature
+    def with_variables(self, signature: Signature, args: Sequence[Any]) -> Signature:
+        return signature._replace(variables=tuple((i, args[i].device) for i in self._handles))
 
 
 def graph_of(trace: Trace, signature: Signature) -> Any:
@@ -75,8 +81,10 @@ def graph_of(trace: Trace, signature: Signature) -> Any:
     _join_control_outputs(function)
     for name in ("forward_function_name", "backward_function_name"):
         function.attr.pop(name, None)
-    for position, device in signature.devices:
-        function.arg_attr[position].attr["_graphkiln_device"].s = device.encode()
+    placements = {placement for _, placement in signature.variables if placement}
+    if len(placements) > 1 or not all(map(signature.device.holds, placements)):
+        for position, placement in signature.variables:
+            function.arg_attr[position].attr["_graphkiln_device"].s = placement.encode()
     return graph
 
 

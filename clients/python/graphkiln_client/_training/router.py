@@ -11,12 +11,13 @@ from typing import Any
 import tensorflow as tf
 
 from graphkiln_client._errors import KilnError
-from graphkiln_client._training import hooks, programs
+from graphkiln_client._training import devices, hooks, programs
 from graphkiln_client._training.hooks import Caller, Trace
 from graphkiln_client._training.programs import Program
 from graphkiln_client._training.request import Inputs, Signature
 from graphkiln_client._training.service import Service
-from graphkiln_client._training.settings import is_disabled
+from graphkiln_client._training.settings import Settings, is_disabled
+from graphkiln_client._training.site import Site
 
 
 class Router:
@@ -33,9 +34,11 @@ class Router:
 
     def anticipate(self, python_function: Callable[..., Any], arguments: Any) -> None:
         """Starts loading what this function used last time, while TensorFlow traces it."""
-        if self.service.executables and hooks.may_compile_here():
-            self._hint = _hint(python_function, arguments, self.service)
-            self.service.executables.anticipate(self._hint)
+        if hooks.may_compile_here():
+            site = self.service.site(devices.choose(devices.scope()))
+            if site.executables:
+                self._hint = _hint(python_function, arguments, self.service.settings, site)
+                site.executables.anticipate(self._hint)
 
     def caller(self, trace: Trace, role: str) -> Caller:
         inputs: Inputs | None = None
@@ -53,7 +56,7 @@ class Router:
                 if eagerly and program.sizes and not inputs.is_seeded:
                     program = self._within_bound(program, trace, role, args)
                 if role != "backward":
-                    self.latest = trace, signature
+                    self.latest = trace, program.signature or signature
             if role != "backward":
                 self._count(self.calls, program.way if eagerly else "traced")
             return program.run(*args)
@@ -75,7 +78,9 @@ class Router:
             if signature not in known:
                 if not self._claim(role):
                     return Program("uncompiled", trace.call_flat)
-                known[signature] = self._compile(trace, role, inputs.with_devices(signature, args))
+                placed = inputs.with_variables(signature, args)
+                known[signature] = self._compile(trace, role, placed)
+                known[signature].signature = placed
             return known[signature]
 
     def _compile(self, trace: Trace, role: str, signature: Signature) -> Program:
@@ -117,17 +122,18 @@ class Router:
             counter[way] += 1
 
 
-def _hint(python_function: Callable[..., Any], arguments: Any, service: Service) -> str:
+def _hint(
+    python_function: Callable[..., Any], arguments: Any, settings: Settings, site: Site
+) -> str:
     """A name for this function that the next run of the job will arrive at before it traces."""
     owner = getattr(python_function, "__self__", None)
     code = getattr(python_function, "__code__", None)
     leaves = tf.nest.flatten([arguments, getattr(owner, "weights", None)])
-    settings = service.settings
     parts = [
         Path(sys.argv[0]).name if sys.argv else "",
         getattr(python_function, "__qualname__", ""),
         code and code.co_code,
         [f"{getattr(each, 'dtype', '')}{getattr(each, 'shape', '')}" for each in leaves],
-        (settings.policy, settings.semantics, service.job.jaxlib, service.job.cpu),
+        (settings.policy, settings.semantics, site.job.jaxlib, site.job.cpu, site.job.gpu),
     ]
     return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -1,19 +1,17 @@
 """One function's dealings with the service: its connection, and what to do when that fails."""
 
-import importlib.util
 import threading
 import time
 import warnings
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import tensorflow as tf
-
-from graphkiln_client import _machine
 from graphkiln_client._client import Client
 from graphkiln_client._errors import KilnError, KilnWarning, ServiceUnavailable
-from graphkiln_client._training.executables import Executables
-from graphkiln_client._training.settings import Settings, is_disabled
+from graphkiln_client._training.devices import ONLY_CPU, Device
+from graphkiln_client._training.settings import Settings
+from graphkiln_client._training.site import Site
+from graphkiln_client.v1 import kiln_pb2
 
 _Answer = TypeVar("_Answer")
 _QUIET_SECONDS = 60
@@ -24,16 +22,36 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.client = Client(settings.server, timeout=settings.timeout)
-        self.executables: Executables | None = None
-        """None if this job cannot load any."""
-        installed = importlib.util.find_spec("jaxlib") is not None
-        if installed and settings.runtime != "launch" and not is_disabled():
-            self.executables = Executables(self.client)
-        topology = _machine.cpu_topology() if self.executables else b""
-        self.job = _machine.job(tf.__version__, topology)
+        self._sites: dict[Device, Site] = {}
         self._warned: set[str] = set()
         self._lock = threading.Lock()
         self._outage: tuple[float, ServiceUnavailable] | None = None
+        self.site(ONLY_CPU)  # imports jaxlib before any thread traces
+
+    def site(self, device: Device) -> Site:
+        with self._lock:
+            if device not in self._sites:
+                self._sites[device] = Site(device, self.client, self.settings.runtime)
+            return self._sites[device]
+
+    def compile(
+        self, name: str, site: Site, graph: bytes, options: kiln_pb2.CompileOptions, **more: Any
+    ) -> kiln_pb2.Compilation:
+        """For the site's target, or for the CPU if the service refuses only that."""
+        target = site.target
+        options.targets[:] = [target]
+        try:
+            return self.client.compile(graph, options, job=site.job, **more)
+        except KilnError as refusal:
+            if target == "cpu" or refusal.code != "INVALID_ARGUMENT":
+                raise
+            options.targets[:] = ["cpu"]
+            job = self.site(ONLY_CPU).job
+            compilation = self.client.compile(graph, options, job=job, **more)
+            site.give_up_target()
+            cause = str(refusal).rstrip(".")
+            self.launch_instead(name, f"the service does not compile for {target} ({cause})")
+            return compilation
 
     def ask(self, question: Callable[[], _Answer]) -> _Answer:
         if self._outage and self.settings.fallback and time.monotonic() < self._outage[0]:

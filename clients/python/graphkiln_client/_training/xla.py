@@ -1,52 +1,51 @@
-"""Runs executables with jaxlib, on TensorFlow's own buffers. jaxlib's internals stay in here."""
+"""Passes TensorFlow's own buffers to jaxlib and back."""
 
 import functools
-import threading
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
-import jax  # noqa: F401  (jaxlib builds its arrays from JAX's classes)
-from jaxlib import _jax, xla_client
+from jaxlib import _jax
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 
-Buffer = Any
+from graphkiln_client._training import handover
+from graphkiln_client._training.devices import Device
+from graphkiln_client._training.handover import Buffer
 
 _lent: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
 """By address, the results that variables hold, and that jaxlib can therefore take back."""
-_starting = threading.Lock()
+_handovers: dict[Device, handover.Handover] = {}
+"""Never dropped, because they hold memory that TensorFlow's queued kernels may read."""
+
+
+def load(serialized: bytes, device: Device) -> handover.Executable:
+    return handover.Executable(serialized, handover.device(device.ordinal))
+
+
+def handover_on(device: Device) -> handover.Handover:
+    """TensorFlow's export drains its compute stream, in TFE_TensorHandleDevicePointer."""
+    export = pywrap_tfe.TFE_ToDlpackCapsule
+    made = handover.Handover(handover.device(device.ordinal), device.number, export, _adopt)
+    return _handovers.setdefault(device, made)
 
 
 @functools.cache
-def _device() -> Any:
-    """Of a private client, so that no setting of the job's own JAX changes."""
-    client: Any = xla_client.make_cpu_client(asynchronous=True, num_devices=1)
-    return client.local_devices()[0]
+def _cpu() -> Any:
+    return handover.device(None)
 
 
-class Executable:
-    def __init__(self, serialized: bytes) -> None:
-        with _starting:  # two threads would each make a client, and buffers fit only one
-            device = _device()
-        devices = xla_client.DeviceList((device,))
-        self._loaded = device.client.deserialize_executable(serialized, devices, None)
-
-    def __call__(self, buffers: Sequence[Buffer]) -> list[Buffer]:
-        """jaxlib compares only byte counts, so the caller must have checked the shapes."""
-        results: list[Buffer] = self._loaded.execute(buffers)
-        return results
+def _adopt(capsule: handover.Capsule) -> Any:
+    return pywrap_tfe.TFE_FromDlpackCapsule(capsule, context.context()._handle)
 
 
 def borrow(tensor: Any, copy: bool | None = None) -> Buffer:
     capsule = pywrap_tfe.TFE_ToDlpackCapsule(tensor)
-    return _jax.dlpack_managed_tensor_to_buffer(capsule, _device(), None, copy)
+    return _jax.dlpack_managed_tensor_to_buffer(capsule, _cpu(), None, copy)
 
 
 def as_tensor(buffer: Buffer) -> Any:
     """Waits for the buffer, and shares its memory."""
-    capsule = _jax.buffer_to_dlpack_managed_tensor(buffer)
-    return pywrap_tfe.TFE_FromDlpackCapsule(capsule, context.context()._handle)
+    return _adopt(_jax.buffer_to_dlpack_managed_tensor(buffer))
 
 
 def lend(buffer: Buffer) -> Any:
