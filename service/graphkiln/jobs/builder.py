@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
+from graphkiln import placement
 from graphkiln.compiler.targets import CPU
 from graphkiln.errors import KilnError
 from graphkiln.jobs import keys, records, tasks
@@ -30,6 +31,7 @@ class _Program(NamedTuple):
     binding: report_pb2.Binding
     stacks: Sequence[report_pb2.Stack] | None
     """None for the plain layout."""
+    device: str = ""
 
     def order(self, route: Route, extras: tuple[str, ...]) -> Order:
         stacking = None if self.stacks is None else stacking_of(self.binding, self.stacks)
@@ -187,7 +189,13 @@ class Builder:
         progress: Progress = lambda stage: None,
     ) -> bool:
         """Adds artifacts or a failure per program and target; true if all were cached."""
-        wanted = [(cluster, route) for cluster in programs for route in routes]
+        targets = [route.target for route in routes]
+        wanted = [
+            (cluster, route)
+            for cluster, program in programs.items()
+            for route in routes
+            if placement.suits(program.device, route.target, targets)
+        ]
         # A request with many clusters queues a few at a time, so that others get their turn.
         turns = asyncio.Semaphore(self._engine.capacity)
         done = 0
@@ -222,7 +230,10 @@ def _programs(result: kiln_pb2.Compilation, layout: str) -> dict[str, _Program]:
     lowered = {each.cluster: each.digest for each in result.artifacts if each.kind == "stablehlo"}
     return {
         each.name: _Program(
-            lowered[each.name], each.binding, each.stacks if layout == "stacked" else None
+            lowered[each.name],
+            each.binding,
+            each.stacks if layout == "stacked" else None,
+            each.device,
         )
         for each in result.report.clusters
         if each.name in lowered
