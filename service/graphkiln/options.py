@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from graphkiln.errors import InvalidInput, quoted, suggestion
+from graphkiln.pass_list import FORMS, Step, steps_of
 from graphkiln.specs import Spec
 
 INPUT_FORMATS = ("graph_def", "function_def", "function_library", "meta_graph", "saved_model")
 FUNCTION_FORMATS = ("function_def", "function_library")
-FORMS = ("launch",)
 LAYOUTS = ("plain", "stacked")
 POLICIES = ("fast", "all")
 SEMANTICS = ("tensorflow", "xla")
@@ -37,6 +37,10 @@ class Options:
     """How executables take their variables. The rewrite does not depend on it."""
     artifacts: tuple[str, ...] = ()
     """The extra kinds to make with each executable. The rewrite does not depend on them."""
+    passes: tuple[str, ...] = ()
+    """Run in place of the form's own. Each is `name` or `name:parameter=value,...`."""
+    dump_passes: bool = False
+    """Keep the graph as it is before and after each pass."""
 
     def __post_init__(self) -> None:
         check_choice("input format", self.input_format, INPUT_FORMATS)
@@ -44,6 +48,7 @@ class Options:
         check_choice("policy", self.policy, POLICIES)
         check_choice("semantics", self.semantics, SEMANTICS)
         check_layout(self.layout)
+        self.steps()
         self.feed_specs()
         self.arg_specs()
         self.alias_groups()
@@ -59,6 +64,9 @@ class Options:
     @property
     def wants_function(self) -> bool:
         return bool(self.function) or self.input_format in FUNCTION_FORMATS
+
+    def steps(self) -> list[Step]:
+        return steps_of(self.form, self.passes)
 
     def feed_specs(self) -> list[tuple[str, Spec | None]]:
         parts = (feed.partition("=") for feed in self.feeds)

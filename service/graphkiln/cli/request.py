@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from graphkiln.compiler.targets import NO_TARGET
-from graphkiln.options import FORMS, INPUT_FORMATS, POLICIES, SEMANTICS, Options
+from graphkiln.options import INPUT_FORMATS, POLICIES, SEMANTICS, Options
+from graphkiln.pass_list import FORMS
 from graphkiln.saved_model.directories import model_file
 
 _ENCODING_SUFFIXES = (".pb", ".pbtxt", ".json", ".txt")

@@ -4,10 +4,12 @@ import hashlib
 from collections.abc import Callable, Container
 
 from graphkiln import dtypes
+from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import attrs, protos
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.ir.library import FunctionLibrary
 from graphkiln.ir.protos import Message
+from graphkiln.ir.signature_names import SignatureNames
 
 DIRECT_CALL = ""
 """The key of the region of a node whose op is the function that it calls."""
@@ -42,6 +44,9 @@ class Exporter:
             self._write_nodes(graph, proto.node, names, _graph_reference)
         else:
             self._add(graph, self._function_def(graph, exact=True), graph.definition.signature.name)
+        for name in [each for each in self._functions if each in library]:
+            if self.function_names.get(graph) != name and self._functions[name] != library[name]:
+                raise _name_clash(name)
         written = [*proto.node, *(node for f in self._functions.values() for node in f.node_def)]
         proto.library.CopyFrom(library.subset(library.referenced_by(written, self._functions)))
         proto.library.function.extend(self._functions.values())
@@ -56,7 +61,12 @@ class Exporter:
         return protos.FunctionDefLibrary(function=self._functions.values())
 
     def _add_body(self, graph: Graph, constants: int = 0) -> str:
+        if graph.is_as_submitted and not self._canonical:
+            self.function_names[graph] = graph.name
+            return graph.name
         function = self._function_def(graph, constants)
+        if graph.name and not self._canonical:
+            return self._add(graph, function, graph.name)
         function.signature.ClearField("name")
         digest = hashlib.sha256(protos.serialize(function)).hexdigest()[:_DIGEST_LENGTH]
         named = graph.definition is not None and not self._canonical
@@ -65,7 +75,8 @@ class Exporter:
 
     def _add(self, graph: Graph, function: Message, name: str) -> str:
         function.signature.name = self.function_names[graph] = name
-        self._functions.setdefault(name, function)
+        if self._functions.setdefault(name, function) != function:
+            raise _name_clash(name)
         return name
 
     def _function_def(self, graph: Graph, constants: int = 0, exact: bool = False) -> Message:
@@ -76,17 +87,23 @@ class Exporter:
         }
         function = protos.FunctionDef()
         original = None if self._canonical else graph.definition
-        if original is not None and not original.signature.attr:
+        if graph.result_names is not None and not self._canonical:
+            arg_names = _name_interface(graph, graph.result_names, function, names)
+        elif original is not None and not original.signature.attr:
             _copy_interface(original, function)
             arg_names = [arg.name for arg in function.signature.input_arg]
         else:
             arg_names = _declare_interface(
                 graph, function.signature, constants, set(names.values())
             )
+        if not self._canonical:
+            attrs.to_proto(graph.attrs, function.attr)
         args = dict(zip(graph.args, arg_names, strict=True))
 
         def reference(tensor: Tensor) -> str:
             node = tensor.node
+            if DIRECT_CALL in node.regions and not node.bodies[0].is_as_submitted:
+                return f"{names[node]}:{self._result_port(node.bodies[0], tensor.port)}"
             return args.get(node) or f"{names[node]}:{node.ports[tensor.port]}"
 
         for arg in args:
@@ -109,6 +126,11 @@ class Exporter:
         if set(function.signature.control_output) != set(effects):
             function.signature.control_output[:] = sorted(effects)
         return function
+
+    def _result_port(self, callee: Graph, index: int) -> str:
+        """A direct call's outputs are named by its function, which is written before it is read."""
+        signature = self._functions[self.function_names[callee]].signature
+        return f"{signature.output_arg[index].name}:0"
 
     def _write_nodes(
         self,
@@ -136,10 +158,16 @@ class Exporter:
                 functions = [self._add_body(body) for body in bodies]
                 if key == DIRECT_CALL:
                     node_def.op = functions[0]
-                elif node_def.attr[key].HasField("list"):
-                    node_def.attr[key].ParseFromString(attrs.encode("list(func)", functions))
-                else:
-                    node_def.attr[key].ParseFromString(attrs.encode("func", functions[0]))
+                    continue
+                references = attrs.functions_in(node_def.attr[key])
+                for pointer, body, name in zip(references, bodies, functions, strict=True):
+                    pointer.name = name
+                    if self._canonical or not body.name:
+                        pointer.ClearField("attr")
+
+
+def _name_clash(name: str) -> InvalidInput:
+    return InvalidInput(f"Two different functions would be named {quoted(name)}.")
 
 
 def canonical_name(position: int) -> str:
@@ -158,6 +186,24 @@ def _copy_interface(original: Message, function: Message) -> None:
     for name in _STALE_FUNCTION_ATTRS:
         if name in function.attr:
             del function.attr[name]
+
+
+def _name_interface(
+    graph: Graph, results: list[str], function: Message, names: dict[Node, str]
+) -> list[str]:
+    """Renames, in `names`, each node whose name the signature takes."""
+    signature, claimed = function.signature, SignatureNames()
+    for name, result in zip(claimed.normalised(results), graph.results, strict=True):
+        signature.output_arg.add(name=name, type=dtypes.base(result.dtype))
+    arg_names = claimed.normalised(arg.name for arg in graph.args)
+    for index, (name, arg) in enumerate(zip(arg_names, graph.args, strict=True)):
+        signature.input_arg.add(name=name, type=arg.dtypes[0])
+        if private := {key: value for key, value in arg.attrs.items() if key[0] == "_"}:
+            attrs.to_proto(private, function.arg_attr[index].attr)
+    args = set(graph.args)
+    names.update({node: claimed.unique(node.name) for node in graph.nodes if node not in args})
+    signature.is_stateful = any(node.stateful for node in graph.nodes)
+    return arg_names
 
 
 def _declare_interface(

@@ -72,6 +72,8 @@ class Node:
     """False if neither TensorFlow nor the library defines the op."""
     jit: bool = False
     """True if it comes from a function marked `jit_compile=True`."""
+    group: str = ""
+    """The cluster or scope that the program put it in. Two groups never share a cluster."""
     origin: Origin = _NOWHERE
     regions: Mapping[str, Sequence[Graph]] = field(default_factory=dict)
     """Its own copy of each function that it runs, by attribute."""
@@ -124,6 +126,15 @@ class Graph:
     """A function's control outputs, by name."""
     definition: Message | None = None
     """The FunctionDef that it was read from."""
+    name: str = ""
+    """The name to write it under; without one, it is named after its contents.
+
+    While this is its definition's name, the submitted function is written, whatever was changed.
+    """
+    result_names: list[str] | None = None
+    """If set, the signature is made afresh, with TensorFlow's names for these and for `args`."""
+    attrs: attrs.Attrs = field(default_factory=dict)
+    """A function's attributes, besides those of its definition."""
 
     kept: list[Node] = field(default_factory=list)
     """The nodes of a GraphDef that a session may fetch or run, each alone."""
@@ -143,6 +154,10 @@ class Graph:
             name = f"{wanted}_{self._names[wanted]}"
         self._names[name] = 0
         return name
+
+    @property
+    def is_as_submitted(self) -> bool:
+        return self.definition is not None and self.name == self.definition.signature.name
 
     def walk(self) -> Iterator[Graph]:
         """Yields this graph, then every body nested in it."""

@@ -112,7 +112,7 @@ class Clustering:
         palette: dict[Hashable, int] = {}
         return {
             node: palette.setdefault(
-                (self._home(node), self.context(node), waits.get(node)), len(palette)
+                (self._home(node), self.context(node), waits.get(node), node.group), len(palette)
             )
             for node in graph.nodes
             if node not in self._refusals

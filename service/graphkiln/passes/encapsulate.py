@@ -8,6 +8,7 @@ from graphkiln import dtypes
 from graphkiln.analysis import constants
 from graphkiln.analysis.facts import Facts, FactTable
 from graphkiln.ir import attrs, kinds
+from graphkiln.ir.exporter import DIRECT_CALL
 from graphkiln.ir.graph import Graph, Node, Tensor, copy_node
 from graphkiln.ir.importer import Importer
 
@@ -108,6 +109,19 @@ def _is_code(constant: Facts) -> bool:
     if constant.dtype in dtypes.FLOATS or constant.dtype in dtypes.COMPLEX:
         return constant.shape == ()
     return math.prod(constant.shape or ()) <= _LARGEST_INLINED_INTEGERS
+
+
+def direct_call(name: str, subgraph: Subgraph) -> Node:
+    """A node whose op is the subgraph's function."""
+    body = subgraph.body
+    return Node(
+        name,
+        body.name or name,
+        list(subgraph.inputs),
+        dtypes=tuple(each.dtype for each in body.results),
+        stateful=any(node.stateful for node in body.nodes),
+        regions={DIRECT_CALL: [body]},
+    )
 
 
 def replace_by_calls(graph: Graph, calls: dict[Subgraph, Node], importer: Importer) -> None:

@@ -18,6 +18,16 @@ _FUNCTION_ATTRS = {
 _INHERITED_ATTRS = ("_XlaCompile", "_xla_outside_compilation")
 
 
+def attach_bodies(graph: Graph, importer: Importer) -> None:
+    """Only reads the functions that calls, branches and loops run, and leaves them as submitted."""
+    for node in graph.nodes:
+        if not node.regions and (node.op in _FUNCTION_ATTRS or node.op in importer.library):
+            _attach_bodies(node, importer)
+            for body in node.bodies:
+                body.name = body.definition.signature.name if body.definition else ""
+                attach_bodies(body, importer)
+
+
 def expand(graph: Graph, importer: Importer) -> None:
     if _flag(graph, "_XlaMustCompile"):
         _mark_jit(graph)
@@ -27,9 +37,11 @@ def expand(graph: Graph, importer: Importer) -> None:
     tensors: dict[Tensor, Tensor] = {}
     nodes = []
     for node in list(graph.nodes):
-        if node.op in _FUNCTION_ATTRS or node.op in importer.library:
+        if node.op in _FUNCTION_ATTRS or node.op in importer.library or DIRECT_CALL in node.regions:
             node.inputs = [tensors.get(tensor, tensor) for tensor in node.inputs]
-            _attach_bodies(node, importer)
+            if not node.regions:
+                _attach_bodies(node, importer)
+            _expand_bodies(node, importer)
             is_call = node.op in kinds.CALLS or DIRECT_CALL in node.regions
             if is_call and node not in fed and _can_inline(node, graph):
                 inliner = _Inliner(graph, node, importer, strict)
@@ -54,7 +66,6 @@ def _attach_bodies(node: Node, importer: Importer) -> None:
             raise InvalidInput(f"Node {node} has no function in {quoted(key)}.")
         regions[key] = [_read_body(node, key, *function, importer) for function in functions]
     node.regions = regions
-    node.attrs = {key: value for key, value in node.attrs.items() if key != "_XlaMustCompile"}
 
 
 def _read_body(node: Node, key: str, name: str, bindings: attrs.Attrs, importer: Importer) -> Graph:
@@ -69,15 +80,21 @@ def _read_body(node: Node, key: str, name: str, bindings: attrs.Attrs, importer:
             raise InvalidInput(f"it needs 1 result and has {len(body.results)}")
     except InvalidInput as error:
         raise InvalidInput(f"Node {node} does not fit {quoted(name)}: {error}.") from None
-    inherited = {each: node.attrs[each] for each in _INHERITED_ATTRS if each in node.attrs}
-    if _flag(body, "_XlaCompile") is False:
-        inherited["_XlaCompile"] = attrs.encode("bool", False)
-    for inner in body.nodes if inherited else ():
-        inner.attrs = {**inherited, **inner.attrs}
-    if node.jit or node.attr("_XlaMustCompile"):
-        _mark_jit(body)
-    expand(body, importer)
     return body
+
+
+def _expand_bodies(node: Node, importer: Importer) -> None:
+    for body in node.bodies:
+        body.name = ""
+        inherited = {each: node.attrs[each] for each in _INHERITED_ATTRS if each in node.attrs}
+        if _flag(body, "_XlaCompile") is False:
+            inherited["_XlaCompile"] = attrs.encode("bool", False)
+        for inner in body.nodes if inherited else ():
+            inner.attrs = {**inherited, **inner.attrs}
+        if node.jit or node.attr("_XlaMustCompile"):
+            _mark_jit(body)
+        expand(body, importer)
+    node.attrs = {key: value for key, value in node.attrs.items() if key != "_XlaMustCompile"}
 
 
 def _flag(graph: Graph, name: str) -> bool | None:

@@ -1,22 +1,27 @@
 """The `launch` form: each cluster is called by an XlaLaunch."""
 
-from graphkiln import dtypes
 from graphkiln.ir import attrs
 from graphkiln.ir.graph import Node
 from graphkiln.ir.importer import Importer
-from graphkiln.passes.encapsulate import Subgraph
+from graphkiln.passes.compiled_calls import argument_counts, compiled_calls
+from graphkiln.passes.unit import Unit
 
 
-def launch(name: str, subgraph: Subgraph, importer: Importer) -> Node:
-    types = [arg.dtypes[0] for arg in subgraph.body.args]
-    constants, resources = len(subgraph.required_by), types.count(dtypes.RESOURCE)
+def build_launches(unit: Unit) -> None:
+    for _, call in compiled_calls(unit.graph):
+        become_launch(call, *argument_counts(call), unit.importer)
+
+
+def become_launch(call: Node, constants: int, resources: int, importer: Importer) -> None:
+    (body,) = call.bodies
+    types = [arg.dtypes[0] for arg in body.args]
     given = {
         "Tconstants": attrs.encode("list(type)", types[:constants]),
         "Targs": attrs.encode("list(type)", types[constants : len(types) - resources]),
         "Nresources": attrs.encode("int", resources),
-        "Tresults": attrs.encode("list(type)", [each.dtype for each in subgraph.outputs]),
-        "function": attrs.encode("func", name),
+        "Tresults": attrs.encode("list(type)", call.dtypes),
+        "function": attrs.encode("func", call.op),
     }
-    call = importer.node(name, "XlaLaunch", given, subgraph.inputs)
-    call.regions = {"function": [subgraph.body]}
-    return call
+    launch = importer.node(call.name, "XlaLaunch", given, call.inputs)
+    launch.regions = {"function": [body]}
+    call.become(launch)

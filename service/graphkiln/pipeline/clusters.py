@@ -2,22 +2,19 @@
 
 import re
 import time
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable
 
-from graphkiln.analysis.compilability import Compilability, Refusal
-from graphkiln.analysis.inference import Inference
+from graphkiln.analysis.compilability import Refusal
 from graphkiln.ir import kinds, protos
 from graphkiln.ir.exporter import Exporter
 from graphkiln.ir.graph import Graph, Node
-from graphkiln.ir.importer import Importer
-from graphkiln.options import Options
 from graphkiln.passes import encapsulate, order_effects, repairs
 from graphkiln.passes.clustering import Clustering
+from graphkiln.passes.compiled_calls import mark_compiled
 from graphkiln.passes.encapsulate import Subgraph
-from graphkiln.passes.launch import launch
 from graphkiln.pipeline import lowering
-from graphkiln.pipeline.lowering import Lowered, LoweringCache
+from graphkiln.pipeline.lowering import Lowered
+from graphkiln.pipeline.work import Cluster, PlacedCluster, Work
 from graphkiln.tf_bridge.lowering import LoweringError
 
 _BLAMED = re.compile(r"\{\{node kiln(\d+)\}\}")
@@ -26,45 +23,22 @@ _PATIENT_ROUNDS = 16
 _LONGEST_CAUSE = 300
 
 
-@dataclass
-class Cluster:
-    subgraph: Subgraph
-    function: bytes
-    """Its canonical FunctionDefLibrary."""
-    lowered: Lowered | None = None
-
-
-@dataclass
-class PlacedCluster:
-    cluster: Cluster
-    graph: Graph
-    call: Node
+def cluster(work: Work) -> None:
+    ClusterBuilder(work).build(work.graph)
 
 
 class ClusterBuilder:
     """Replaces what compiles by calls, in a graph and in the bodies that stay on its host."""
 
-    def __init__(
-        self,
-        importer: Importer,
-        inference: Inference,
-        checker: Compilability,
-        guards: dict[Node, list[Node]],
-        options: Options,
-        cache: LoweringCache | None,
-        progress: Callable[[str], None],
-    ) -> None:
-        self.placed: list[PlacedCluster] = []
-        self.lowering_seconds = 0.0
-        self._importer = importer
-        self._inference = inference
-        self._table = inference.table
-        self._checker = checker
-        self._refusals = checker.refusals
-        self._guards = guards
-        self._options = options
-        self._cache = cache
-        self._progress = progress
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._importer = work.importer
+        self._inference = work.inference
+        self._table = work.inference.table
+        self._checker = work.checker
+        self._refusals = work.refusals
+        self._guards = work.guards
+        self._options = work.options
         self._lowered: dict[Hashable, Lowered] = {}
 
     def build(self, graph: Graph) -> None:
@@ -75,10 +49,11 @@ class ClusterBuilder:
         clusters = self._settle(graph, clustering)
         calls = {}
         for cluster in clusters:
-            name = graph.fresh_name(f"cluster_{len(self.placed)}")
-            call = calls[cluster.subgraph] = launch(name, cluster.subgraph, self._importer)
+            name = graph.fresh_name(f"cluster_{len(self._work.placed)}")
+            call = calls[cluster.subgraph] = encapsulate.direct_call(name, cluster.subgraph)
+            mark_compiled(call, len(cluster.subgraph.required_by))
             call.device = clustering.device(cluster.subgraph.members)
-            self.placed.append(PlacedCluster(cluster, graph, call))
+            self._work.placed.append(PlacedCluster(cluster, graph, call, self._table))
         encapsulate.replace_by_calls(graph, calls, self._importer)
         launches = set(calls.values())
         for node in graph.nodes:
@@ -139,15 +114,15 @@ class ClusterBuilder:
         started = time.perf_counter()
         try:
             if key not in self._lowered:
-                self._progress(f"lowering a cluster of {len(subgraph.members)} ops")
-                self._lowered[key] = lowering.lower(*key, self._cache)
+                self._work.progress(f"lowering a cluster of {len(subgraph.members)} ops")
+                self._lowered[key] = lowering.lower(*key, self._work.cache)
         except LoweringError as error:
             cause = " ".join(_TENSORFLOW_MARKUP.sub("", str(error)).split())[:_LONGEST_CAUSE]
             blamed = subgraph.members if impatient else self._blamed(subgraph, str(error))
             clustering.refuse(blamed, Refusal("lowering_failed", f"XLA refused it: {cause}"))
             return False
         finally:
-            self.lowering_seconds += time.perf_counter() - started
+            self._work.lowering_seconds += time.perf_counter() - started
         cluster.lowered = self._lowered[key]
         return True
 

@@ -4,27 +4,21 @@ from collections.abc import Iterator, Mapping
 
 from graphkiln import dtypes
 from graphkiln.analysis.compilability import Refusal
-from graphkiln.analysis.facts import FactTable, feeds_of
+from graphkiln.analysis.facts import feeds_of
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node
-from graphkiln.pipeline.clusters import PlacedCluster
 from graphkiln.pipeline.stacks import stacks
+from graphkiln.pipeline.work import PlacedCluster, Work
 from graphkiln_client.v1 import report_pb2
 
 
-def describe(
-    graph: Graph,
-    placed: list[PlacedCluster],
-    refusals: Mapping[Node, Refusal],
-    guards: Mapping[Node, list[Node]],
-    table: FactTable,
-    function_names: Mapping[Graph, str],
-) -> report_pb2.Report:
+def describe(work: Work, function_names: Mapping[Graph, str]) -> report_pb2.Report:
+    graph, placed, guards, refusals = work.graph, work.placed, work.guards, work.refusals
     report = report_pb2.Report()
     for each in placed:
         if each.cluster.subgraph.body not in function_names:
             continue
-        report.clusters.append(_cluster(each, table, function_names))
+        report.clusters.append(_cluster(each, function_names))
         report.compiled_op_count += sum(
             node.op not in kinds.PLUMBING for node in _submitted(each.cluster.subgraph.members)
         )
@@ -33,7 +27,7 @@ def describe(
         if node in guarded:
             reason = f"It checks the inputs of {guarded[node]}, which XLA's kernel would not do."
             report.host_ops.append(_host_op(node, Refusal("guard", reason)))
-        elif node.op not in kinds.PLUMBING and not node.origin.added:
+        elif node.op not in kinds.PLUMBING and not node.origin.added and node in refusals:
             report.host_ops.append(_host_op(node, refusals[node]))
     return report
 
@@ -54,10 +48,8 @@ def _on_host(graph: Graph, calls: set[Node]) -> Iterator[Node]:
                 yield from _on_host(body, calls)
 
 
-def _cluster(
-    placed: PlacedCluster, table: FactTable, function_names: Mapping[Graph, str]
-) -> report_pb2.Cluster:
-    subgraph, lowered = placed.cluster.subgraph, placed.cluster.lowered
+def _cluster(placed: PlacedCluster, function_names: Mapping[Graph, str]) -> report_pb2.Cluster:
+    subgraph, lowered, table = placed.cluster.subgraph, placed.cluster.lowered, placed.table
     cluster = report_pb2.Cluster(
         name=placed.call.name,
         function=function_names[subgraph.body],

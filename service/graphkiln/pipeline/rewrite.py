@@ -1,32 +1,26 @@
-"""The order of the passes."""
+"""Reads a request's graph, runs its passes, and writes the result."""
 
 import contextlib
 import gc
+import pkgutil
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from graphkiln import placement
-from graphkiln.analysis import devices
-from graphkiln.analysis.compilability import Compilability
-from graphkiln.analysis.inference import Inference
 from graphkiln.ir import protos
 from graphkiln.ir.debug_info import Traces
 from graphkiln.ir.exporter import Exporter
-from graphkiln.ir.files import read_input
+from graphkiln.ir.files import Input, read_input
 from graphkiln.ir.importer import Importer
 from graphkiln.ir.library import FunctionLibrary
 from graphkiln.options import Options
-from graphkiln.passes.drop_checks import drop_checks
-from graphkiln.passes.expand import expand
-from graphkiln.passes.fold import fold
-from graphkiln.passes.forward_handles import forward_handles
-from graphkiln.passes.guards import add_guards
+from graphkiln.pass_list import PASSES, Step
+from graphkiln.passes.expand import attach_bodies
 from graphkiln.passes.select import Selection, select
-from graphkiln.pipeline.arguments import argument_facts
-from graphkiln.pipeline.clusters import ClusterBuilder
 from graphkiln.pipeline.lowering import Lowered, LoweringCache
 from graphkiln.pipeline.report import describe
+from graphkiln.pipeline.work import Work
 from graphkiln.tf_bridge import definitions
 from graphkiln_client.v1 import report_pb2
 
@@ -41,12 +35,22 @@ class ClusterProgram:
 
 
 @dataclass(frozen=True)
+class PassRun:
+    name: str
+    seconds: float
+    graph: bytes | None
+    """The GraphDef after it, if the request asked for dumps."""
+
+
+@dataclass(frozen=True)
 class Rewrite:
     graph: bytes
     report: report_pb2.Report
     programs: list[ClusterProgram]
     seconds: dict[str, float]
     """By stage."""
+    passes: list[PassRun] = field(default_factory=list)
+    """In order, beginning with `read`."""
 
 
 @contextlib.contextmanager
@@ -70,70 +74,71 @@ def rewrite(
     debug_info: bytes = b"",
 ) -> Rewrite:
     """`debug_info` is a well-formed GraphDebugInfo, which replaces any that the input has."""
-    seconds: dict[str, float] = {}
+    seconds: dict[str, float] = defaultdict(float)
+    runs: list[PassRun] = []
 
     @contextlib.contextmanager
-    def stage(name: str) -> Iterator[None]:
-        progress(name)
+    def timed(name: str, stage: str) -> Iterator[None]:
+        progress(stage)
         started = time.perf_counter()
         yield
-        seconds[name] = time.perf_counter() - started
+        elapsed = time.perf_counter() - started
+        seconds[stage] += elapsed
+        dump = _write(work, request, Exporter()) if options.dump_passes else None
+        runs.append(PassRun(name, elapsed, dump))
 
-    with stage("read"):
+    with timed("read", "read"):
         request = read_input(data, options)
         if debug_info:
             request.graph_def.debug_info.ParseFromString(debug_info)
-        library = FunctionLibrary(request.graph_def.library, definitions.op_registry())
-        importer = Importer(library, Traces(request.graph_def.debug_info, request.function))
-        if request.function:
-            graph, selection = importer.read_main_function(request.function), Selection([], [], [])
-        else:
-            graph = importer.read_graph(request.graph_def)
-            selection = select(graph, request, importer)
-    with stage("expand"):
-        expand(graph, importer)
-        forward_handles(graph, importer)
-        drop_checks(graph, importer, options)
-    with stage("infer"):
-        inference = Inference(fed_sizes=options.policy == "all")
-        inference.run(graph, argument_facts(graph, options, inference))
-        fold(graph, importer, inference)
-    with stage("check"):
-        homes = None
-        if placement.has_gpu(options.targets):
-            devices.place(graph)
-            homes = devices.Homes(graph)
-        checker = Compilability(inference, options, homes)
-        checker.check(graph)
-        guards = add_guards(graph, importer, inference, checker)
-        if guards:
-            checker.check(graph)
-    with stage("cluster"):
-        builder = ClusterBuilder(importer, inference, checker, guards, options, cache, progress)
-        builder.build(graph)
-    seconds["cluster"] -= builder.lowering_seconds
-    seconds["lower"] = builder.lowering_seconds
-    with stage("write"):
-        exporter = Exporter()
-        graph_def = exporter.graph_def(graph, library)
-        graph_def.versions.CopyFrom(request.graph_def.versions)
-        report = describe(
-            graph,
-            builder.placed,
-            checker.refusals,
-            guards,
-            inference.table,
-            exporter.function_names,
-        )
-        report.function = request.function
-        report.feeds.extend(selection.feeds)
-        report.fetches.extend(selection.fetches)
-        report.kept.extend(selection.kept)
-        named = {cluster.name for cluster in report.clusters}
-        programs = [
-            ClusterProgram(each.call.name, each.cluster.function, each.cluster.lowered)
-            for each in builder.placed
-            if each.call.name in named
-        ]
-        serialized = protos.serialize(graph_def)
-    return Rewrite(serialized, report, programs, seconds)
+        work, selection = read_work(request, options)
+        work.cache, work.progress = cache, progress
+    for step in options.steps():
+        with timed(step.name, PASSES[step.name].stage):
+            run_pass(work, step)
+    if "cluster" in seconds:
+        seconds["cluster"] -= work.lowering_seconds
+        seconds["lower"] = work.lowering_seconds
+
+    progress("write")
+    started = time.perf_counter()
+    exporter = Exporter()
+    graph = _write(work, request, exporter)
+    report = describe(work, exporter.function_names)
+    report.function = request.function
+    report.feeds.extend(selection.feeds)
+    report.fetches.extend(selection.fetches)
+    report.kept.extend(selection.kept)
+    named = {cluster.name for cluster in report.clusters}
+    programs = [
+        ClusterProgram(each.call.name, each.cluster.function, each.cluster.lowered)
+        for each in work.placed
+        if each.call.name in named
+    ]
+    seconds["write"] = time.perf_counter() - started
+    return Rewrite(graph, report, programs, dict(seconds), runs)
+
+
+def read_work(request: Input, options: Options) -> tuple[Work, Selection]:
+    library = FunctionLibrary(request.graph_def.library, definitions.op_registry())
+    importer = Importer(library, Traces(request.graph_def.debug_info, request.function))
+    if request.function:
+        graph, selection = importer.read_main_function(request.function), Selection([], [], [])
+    else:
+        graph = importer.read_graph(request.graph_def)
+        selection = select(graph, request, importer)
+    attach_bodies(graph, importer)
+    return Work(graph, importer, options), selection
+
+
+def run_pass(work: Work, step: Step) -> None:
+    listed = PASSES[step.name]
+    pkgutil.resolve_name(f"graphkiln.{listed.entry}")(work, **step.arguments)
+    if not listed.keeps_facts:
+        work.forget_facts()
+
+
+def _write(work: Work, request: Input, exporter: Exporter) -> bytes:
+    graph_def = exporter.graph_def(work.graph, work.importer.library)
+    graph_def.versions.CopyFrom(request.graph_def.versions)
+    return protos.serialize(graph_def)

@@ -1,0 +1,48 @@
+"""What every pass works on: one request's graph, and what is known of it so far."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from graphkiln import placement
+from graphkiln.analysis import devices
+from graphkiln.analysis.arguments import argument_facts
+from graphkiln.analysis.compilability import Compilability, Refusal
+from graphkiln.analysis.inference import Inference
+from graphkiln.ir.graph import Graph, Node
+from graphkiln.ir.importer import Importer
+from graphkiln.options import Options
+
+
+@dataclass(eq=False)
+class Unit:
+    graph: Graph
+    importer: Importer
+    options: Options
+    progress: Callable[[str], None] = lambda stage: None
+    refusals: dict[Node, Refusal] = field(default_factory=dict)
+    """Why each op stays on the host, as far as the passes have decided that."""
+    guards: dict[Node, list[Node]] = field(default_factory=dict)
+    """The host checks that stand before each guarded op."""
+
+    @cached_property
+    def inference(self) -> Inference:
+        inference = Inference(fed_sizes=self.options.policy == "all")
+        inference.run(self.graph, argument_facts(self.graph, self.options, inference))
+        return inference
+
+    @cached_property
+    def checker(self) -> Compilability:
+        homes = None
+        if placement.has_gpu(self.options.targets):
+            devices.place(self.graph)
+            homes = devices.Homes(self.graph)
+        checker = Compilability(self.inference, self.options, homes)
+        checker.refusals = self.refusals
+        checker.check(self.graph)
+        return checker
+
+    def forget_facts(self) -> None:
+        """The next pass that needs an analysis has it made afresh."""
+        for analysis in ("inference", "checker"):
+            vars(self).pop(analysis, None)

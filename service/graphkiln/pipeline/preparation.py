@@ -1,0 +1,31 @@
+"""The passes that come before clustering, as steps of a pipeline."""
+
+from graphkiln.passes.drop_checks import drop_checks
+from graphkiln.passes.expand import expand
+from graphkiln.passes.fold import fold
+from graphkiln.passes.forward_handles import forward_handles
+from graphkiln.passes.guards import add_guards
+from graphkiln.passes.unit import Unit
+
+
+def inline_calls(unit: Unit) -> None:
+    expand(unit.graph, unit.importer)
+
+
+def read_handles_at_source(unit: Unit) -> None:
+    forward_handles(unit.graph, unit.importer)
+
+
+def drop_unwanted_checks(unit: Unit) -> None:
+    drop_checks(unit.graph, unit.importer, unit.options)
+
+
+def fold_sizes(unit: Unit) -> None:
+    fold(unit.graph, unit.importer, unit.inference)
+
+
+def guard(unit: Unit) -> None:
+    added = add_guards(unit.graph, unit.importer, unit.inference, unit.checker)
+    if added:
+        unit.guards.update(added)
+        unit.checker.check(unit.graph)
