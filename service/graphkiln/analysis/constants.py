@@ -1,15 +1,26 @@
-"""Which inputs of a compiled body XLA must know when it compiles."""
+"""Which inputs of a compiled body XLA must know when it compiles.
+
+Without a table of facts, an op needs whatever its kernel registers.
+"""
+
+from collections.abc import Callable
 
 from graphkiln.analysis import loops, xla_ops
 from graphkiln.analysis.facts import FactTable, Source
+from graphkiln.errors import InvalidInput
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node, Tensor
 
+OVERRIDE = "_XlaCompileTimeConstantInputs"
 
-def demanded_inputs(node: Node, table: FactTable) -> list[int]:
-    """The inputs of an ordinary op that have to be constant, given what is known of them."""
+EdgeFilter = Callable[[Tensor, Node], bool]
+"""Whether a demand may pass from a node to a tensor that it reads."""
+
+
+def demanded_inputs(node: Node, table: FactTable | None) -> list[int]:
+    """The inputs that an ordinary op's kernel wants constant, given what is known of them."""
     demanded = xla_ops.constant_inputs(node)
-    if node.op == "StridedSlice" and picks_by_index(node, table):
+    if node.op == "StridedSlice" and table is not None and picks_by_index(node, table):
         return [index for index in demanded if node.input_names[index] == "strides"]
     return demanded
 
@@ -31,24 +42,42 @@ def picks_by_index(node: Node, table: FactTable) -> list[int]:
     return [size for axis, size in enumerate(sizes) if picked >> axis & 1]
 
 
-def constant_args(body: Graph, table: FactTable) -> dict[Node, Node]:
+def constant_args(body: Graph, table: FactTable | None = None) -> dict[Node, Node]:
     """Maps each argument that must be constant to a node that needs it to be."""
-    needed_by: dict[Tensor, Node] = {}
-    for node in reversed(body.nodes):
-        asking = {t.port: needed_by[t] for t in node.outputs if t in needed_by} if needed_by else {}
+    needed_by = constant_nodes(body, table)
+    return {arg: needed_by[arg] for arg in body.args if arg in needed_by}
+
+
+def constant_nodes(
+    graph: Graph, table: FactTable | None = None, follows: EdgeFilter | None = None
+) -> dict[Node, Node]:
+    """Maps each node whose value must be constant to a node that needs it to be.
+
+    Identities and loops only hand a demand on, and are not listed.
+    """
+    asked: dict[Node, dict[int, Node]] = {}
+    needed_by: dict[Node, Node] = {}
+    for node in reversed(graph.nodes):
+        asking = asked.pop(node, {})
         demands = _own_demands(node, table)
-        if node.op in kinds.IDENTITIES or node.op in kinds.WHILES:
+        if node.op in kinds.IDENTITIES:
             demands |= asking
-        elif asking and node.op not in xla_ops.METADATA:
-            demands |= dict.fromkeys(range(len(node.inputs)), next(iter(asking.values())))
-        for index, asker in demands.items():
-            needed_by[node.inputs[index]] = asker
-    return {arg: needed_by[Tensor(arg)] for arg in body.args if Tensor(arg) in needed_by}
+        elif node.op in kinds.WHILES:
+            demands |= {k: asker for k, asker in asking.items() if loops.is_invariant(node, k)}
+        elif asking:
+            needed_by[node] = asking[min(asking)]
+            demands |= dict.fromkeys(range(len(node.inputs)), needed_by[node])
+        for index, asker in demands.items() if node.op not in xla_ops.METADATA else ():
+            tensor = node.inputs[index]
+            if follows is None or follows(tensor, node):
+                asked.setdefault(tensor.node, {})[tensor.port] = asker
+    return needed_by
 
 
-def _own_demands(node: Node, table: FactTable) -> dict[int, Node]:
+def _own_demands(node: Node, table: FactTable | None) -> dict[int, Node]:
     if not node.regions:
-        return dict.fromkeys(demanded_inputs(node, table), node)
+        inputs = _overridden(node) if OVERRIDE in node.attrs else demanded_inputs(node, table)
+        return dict.fromkeys(inputs, node)
     demands = {}
     for body in node.bodies:
         skipped = len(node.inputs) - len(body.args)
@@ -57,3 +86,10 @@ def _own_demands(node: Node, table: FactTable) -> dict[int, Node]:
             if arg in inner and (node.op not in kinds.WHILES or loops.is_invariant(node, position)):
                 demands[skipped + position] = inner[arg]
     return demands
+
+
+def _overridden(node: Node) -> list[int]:
+    names = node.attr(OVERRIDE)
+    if not isinstance(names, tuple) or not all(isinstance(name, bytes) for name in names):
+        raise InvalidInput(f"The attribute {OVERRIDE} of {node} is not a list of input names.")
+    return [index for index, name in enumerate(node.input_names) if name.encode() in names]
