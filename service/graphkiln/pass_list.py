@@ -74,6 +74,8 @@ PASSES = {
     "mark-for-compilation": Pass(
         "passes.marking:mark_for_compilation",
         "Chooses clusters and only marks them, with _XlaCluster.",
+        {"min_size": "4", "max_size": "0", "global_jit": "true", "ops": ""}
+        | {"along_edges": "false", "resource_order": "false"},
     ),
     "increase-dynamism": Pass(
         "passes.dynamic_slices:increase_dynamism",
@@ -124,6 +126,7 @@ PASSES = {
     "lazy": Pass(
         "passes.lazy:build_xla_ops",
         "Replaces each compiled call by _XlaCompile, _XlaRun and a fallback call.",
+        dict.fromkeys(("strict", "check-inputs", "check-outputs", "print"), "false"),
     ),
     "functions": Pass(
         "passes.plain_calls:build_plain_calls",
