@@ -25,13 +25,19 @@ def mark_compiled(call: Node, constants: int) -> None:
 
 
 def compiled_calls(graph: Graph) -> Iterator[tuple[Graph, Node]]:
-    """Each one outside the clusters, with the graph that holds it."""
+    """Each one outside the clusters, with the graph that holds it, for the caller to replace.
+
+    The functions around a call give up their submitted names, so that the change is written.
+    """
     for node in list(graph.nodes):
         if node.attr(COMPILED) is True and DIRECT_CALL in node.regions:
             yield graph, node
-        else:
-            for body in node.bodies:
-                yield from compiled_calls(body)
+            continue
+        for body in node.bodies:
+            for found in compiled_calls(body):
+                if body.is_as_submitted:
+                    body.name = ""
+                yield found
 
 
 def argument_counts(call: Node) -> tuple[int, int]:

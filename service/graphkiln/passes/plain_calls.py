@@ -1,0 +1,70 @@
+"""The `functions` form: each cluster is an ordinary function call."""
+
+from graphkiln.analysis import deadness
+from graphkiln.ir import attrs, protos
+from graphkiln.ir.graph import Graph, Node
+from graphkiln.ir.importer import Importer
+from graphkiln.passes.compiled_calls import argument_counts, compiled_calls
+from graphkiln.passes.edits import edit_everywhere
+from graphkiln.passes.unit import Unit
+
+
+def build_plain_calls(unit: Unit) -> None:
+    for _, call in compiled_calls(unit.graph):
+        argument_counts(call)
+        finish_as_a_whole(call.bodies[0])
+        op = "StatefulPartitionedCall" if call.stateful else "PartitionedCall"
+        call.become(partitioned_call(call, op, attrs.encode("func", call.op), unit.importer))
+    edit_everywhere(unit.graph, _drop_xla_attributes)
+
+
+def partitioned_call(call: Node, op: str, function: bytes, importer: Importer) -> Node:
+    (body,) = call.bodies
+    given = {
+        "Tin": attrs.encode("list(type)", [arg.dtypes[0] for arg in body.args]),
+        "Tout": attrs.encode("list(type)", call.dtypes),
+        "f": function,
+    }
+    node = importer.node(call.name, op, given, call.inputs)
+    node.regions = {"f": [body]}
+    return node
+
+
+def finish_as_a_whole(body: Graph) -> None:
+    """Makes whatever waits for a call wait for all of its function.
+
+    TensorFlow inlines a call, and then only the function's control outputs are waited for. An
+    update that follows the call would overtake a read inside it.
+    """
+    read = {source for node in body.nodes for source in node.predecessors()}
+    read.update(body.args, body.effects.values())
+    last = [node for node in body.nodes if node not in read]
+    if deadness.has_dataflow_control(body):
+        # A last node may be in a branch that is not taken, and would kill what waits for it.
+        body.attrs = {**body.attrs, "_noinline": attrs.encode("bool", True)}
+    elif last:
+        body.effects = {node.name: node for node in (*body.effects.values(), *last)}
+    else:
+        return
+    if body.is_as_submitted:
+        body.name = ""
+
+
+def _drop_xla_attributes(graph: Graph) -> bool:
+    marked = [node for node in graph.nodes if any(map(_is_for_xla, node.attrs))]
+    for node in marked:
+        node.attrs = {key: value for key, value in node.attrs.items() if not _is_for_xla(key)}
+    graph.attrs = {key: value for key, value in graph.attrs.items() if not _is_for_xla(key)}
+    stale = [key for key in (graph.definition.attr if graph.definition else ()) if _is_for_xla(key)]
+    if stale:
+        definition = protos.FunctionDef()
+        definition.CopyFrom(graph.definition)
+        for key in stale:
+            del definition.attr[key]
+        graph.definition = definition
+    return bool(marked or stale)
+
+
+def _is_for_xla(attribute: str) -> bool:
+    # An XlaClusterOutput cannot run without its computation's mark.
+    return attribute.startswith(("_Xla", "_xla")) and attribute != "_xla_compile_id"
