@@ -71,7 +71,8 @@ def constant_nodes(
             tensor = node.inputs[index]
             if follows is None or follows(tensor, node):
                 asked.setdefault(tensor.node, {})[tensor.port] = asker
-    return needed_by
+    # A body that is still being built does not list its arguments among its nodes.
+    return needed_by | {n: each[min(each)] for n, each in asked.items() if n.op == kinds.ARG}
 
 
 def _own_demands(node: Node, table: FactTable | None) -> dict[int, Node]:
