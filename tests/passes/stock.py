@@ -6,7 +6,8 @@ TensorFlow reads its flags once, so each call of `dumps` starts a process: pass 
     dump.graphs["marked"]
 
 Nothing is run or compiled. From "before_marking" on, a feed `x:0` is an `_Arg` named
-`_arg_x_0_{index}`, a fetch is a `_Retval`, and what they do not need is gone.
+`_arg_x_0_{index}`, a fetch is a `_Retval`, and what they do not need is gone. A graph with
+nothing to compile has no "marked" stage.
 """
 
 import os
@@ -49,11 +50,14 @@ class Dump(NamedTuple):
     """Why it went no further, as `InvalidArgumentError: ...`, or empty."""
 
 
-def dumps(requests, flags="", global_jit=True, stages=None):
-    """One `Dump` per request. `flags` adds to TF_XLA_FLAGS; `stages` saves reading the others."""
+def dumps(requests, flags="", global_jit=True, stages=None, inline=False):
+    """One `Dump` per request. `flags` adds to TF_XLA_FLAGS; `stages` saves reading the others.
+
+    With `inline`, TensorFlow first inlines calls, which it otherwise leaves to Grappler.
+    """
     from tensorflow.core.framework.graph_pb2 import GraphDef
 
-    work = [(each.graph_def.SerializeToString(), *map(list, each[1:])) for each in requests]
+    work = [(each[0].SerializeToString(), *map(list, each[1:]), inline) for each in requests]
     with tempfile.TemporaryDirectory() as directory:
         exchange = Path(directory, "exchange")
         exchange.write_bytes(pickle.dumps((work, set(stages or STAGES.values()))))
@@ -75,7 +79,7 @@ def dumps(requests, flags="", global_jit=True, stages=None):
     ]
 
 
-def _prepare(data, fetches, feeds, targets):
+def _prepare(data, fetches, feeds, targets, inline):
     """Has a session build its executors, which runs the passes."""
     import tensorflow as tf
     from tensorflow.core.protobuf.config_pb2 import CallableOptions
@@ -84,6 +88,7 @@ def _prepare(data, fetches, feeds, targets):
     config = v1.ConfigProto(allow_soft_placement=True, device_count={"CPU": 3})
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
+    config.graph_options.optimizer_options.do_function_inlining = inline
     try:
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(v1.GraphDef.FromString(data), name="")

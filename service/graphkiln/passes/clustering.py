@@ -1,11 +1,20 @@
 """Decides which nodes of one graph go into which cluster, and why the others do not."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import chain
 
 from graphkiln import dtypes
-from graphkiln.analysis import batch_norms, costs, deadness, devices, effects, roots, xla_ops
+from graphkiln.analysis import (
+    batch_norms,
+    costs,
+    deadness,
+    devices,
+    effects,
+    roots,
+    scopes,
+    xla_ops,
+)
 from graphkiln.analysis.compilability import RESERVE_SPACE, Compilability, Refusal
 from graphkiln.analysis.facts import FactTable
 from graphkiln.ir import kinds
@@ -70,6 +79,18 @@ class Clustering:
 
     def clusters(self) -> tuple[list[list[Node]], dict[Node, Refusal]]:
         """Returns the clusters under the present refusals, and the nodes too few to make one."""
+        groups = self.groups((scopes.USER, scopes.INTERNAL))
+        verdicts = [self._not_worth_it(group) for group in groups]
+        pairs = list(zip(groups, verdicts, strict=True))
+        dissolved = {node: verdict for group, verdict in pairs if verdict for node in group}
+        return [group for group, verdict in pairs if not verdict], dissolved
+
+    def groups(
+        self,
+        scope_attrs: Sequence[str],
+        divide: Callable[[list[Node]], list[list[Node]]] = lambda group: [group],
+    ) -> list[list[Node]]:
+        """The largest sets that may be clusters. `divide` cuts one up without making a cycle."""
         norms = batch_norms.pairs(self._graph) if self._homes else ()
         tied = [(each, _LIST_AT_EDGE) for each in _list_bundles(self._graph)]
         tied += [
@@ -80,20 +101,17 @@ class Clustering:
                 if any(node in self._refusals or node is _OUTSIDE for node in bundle):
                     self.refuse(bundle, refusal)
             tied = [(bundle, why) for bundle, why in tied if bundle[0] not in self._refusals]
-            colours = self._colours()
+            colours = self._colours(scope_attrs)
             groups = partition(self._graph, colours, self._live, [bundle for bundle, _ in tied])
             if not groups:
-                return [], dict.fromkeys(colours, _TANGLED)
+                self.refuse(colours, _TANGLED)
+            groups = [part for group in groups for part in divide(group)]
             group_of = {node: index for index, group in enumerate(groups) for node in group}
-            torn = [(each, why) for each, why in tied if len({group_of[n] for n in each}) > 1]
+            torn = [(each, why) for each, why in tied if len(set(map(group_of.get, each))) > 1]
             if not torn:
-                break
+                return groups
             for bundle, refusal in torn:
                 self.refuse(bundle, refusal)
-        verdicts = [self._not_worth_it(group) for group in groups]
-        pairs = list(zip(groups, verdicts, strict=True))
-        dissolved = {node: verdict for group, verdict in pairs if verdict for node in group}
-        return [group for group, verdict in pairs if not verdict], dissolved
 
     def device(self, members: list[Node]) -> str:
         """Where a cluster's call goes."""
@@ -104,19 +122,21 @@ class Clustering:
     def _home(self, node: Node) -> Hashable:
         return self._homes.of(node) if self._homes else _canonical(_spelled_device(node))
 
-    def _colours(self) -> dict[Node, int]:
+    def _colours(self, scope_attrs: Sequence[str]) -> dict[Node, int]:
         graph = self._graph
         # A cluster that waited for a queue while feeding it would wait for ever.
         blockers = {op for op in {node.op for node in graph.nodes} if _BLOCKING.search(op)}
         waits = roots.ancestry(graph, lambda node: node.op in blockers) if blockers else {}
+        candidates = [node for node in graph.nodes if node not in self._refusals]
+        scope = scopes.joined(candidates, scope_attrs)
         palette: dict[Hashable, int] = {}
-        return {
-            node: palette.setdefault(
-                (self._home(node), self.context(node), waits.get(node), node.group), len(palette)
-            )
-            for node in graph.nodes
-            if node not in self._refusals
-        }
+
+        def colour(node: Node) -> int:
+            group = node.group or scope.get(node)
+            key = (self._home(node), self.context(node), waits.get(node), group)
+            return palette.setdefault(key, len(palette))
+
+        return {node: colour(node) for node in candidates}
 
     def _is_harmless(self, node: Node) -> bool:
         if node.op == "Const" or node.op in kinds.IDENTITIES or node.op == "NoOp":

@@ -4,7 +4,7 @@ from graphkiln import dtypes
 from graphkiln.analysis.compilability import Compilability
 from graphkiln.analysis.effects import Frontiers
 from graphkiln.analysis.inference import Inference
-from graphkiln.analysis.op_table import Action
+from graphkiln.analysis.op_table import Action, Treatment
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.ir.importer import Importer
 from graphkiln.passes.builder import Builder
@@ -27,18 +27,23 @@ def add_guards(
             for treatment in needed:
                 build = Builder(importer, inference, graph, node, "guard")
                 build.after(frontiers.before(node))
-                check = GUARDS[treatment.remedy](build, node)
-                if check and not _always_holds(build, check.holds):
-                    message = build.const(f"{check.message} in node {node.name}", dtypes.STRING)
-                    guarded.setdefault(node, []).append(
-                        build.node("Assert", check.holds, [message])
-                    )
+                if assertion := guard(build, node, treatment):
+                    guarded.setdefault(node, []).append(assertion)
                     nodes += build.nodes
             node.wait_for(guarded.get(node, ()))
             nodes.append(node)
         graph.nodes = nodes
         graph.prune()
     return guarded
+
+
+def guard(build: Builder, node: Node, treatment: Treatment) -> Node | None:
+    """The Assert that the treatment asks for, unless it is proven to pass."""
+    check = GUARDS[treatment.remedy](build, node)
+    if not check or _always_holds(build, check.holds):
+        return None
+    message = build.const(f"{check.message} in node {node.name}", dtypes.STRING)
+    return build.node("Assert", check.holds, [message])
 
 
 def _always_holds(build: Builder, condition: Tensor) -> bool:

@@ -1,0 +1,192 @@
+"""Chooses clusters as the automatic pipeline does, and only writes TensorFlow's marks for them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+from graphkiln.analysis import effects, scopes
+from graphkiln.analysis.compilability import Refusal
+from graphkiln.analysis.op_table import Action
+from graphkiln.errors import InvalidInput, quoted
+from graphkiln.ir import attrs, kinds
+from graphkiln.ir.graph import Graph, Node
+from graphkiln.passes import divisions, guards, order_effects
+from graphkiln.passes.builder import Builder
+from graphkiln.passes.clustering import Clustering
+from graphkiln.passes.unit import Unit
+
+_CLUSTER = "_XlaCluster"
+_ALREADY_CLUSTERED = "_XlaAlreadyClustered"
+_TPU_OPS = ("TPUExecute", "TPUExecuteAndUpdateVariables")
+_CONTROL_FLOW = kinds.IFS | kinds.CASES | kinds.WHILES
+_UNLIMITED = 10**9
+
+_UNASKED = Refusal("marked", "With global_jit=false, only ops that ask for it are compiled.")
+_UNLISTED = Refusal("marked", "It is not among the ops that the request lists.")
+_TOO_SMALL = Refusal("too_small", "Its cluster would hold fewer ops than min_size.")
+_LONE_FILL = Refusal("too_small", "Only ops outside its cluster read it, so it would be copied.")
+
+
+@dataclass(frozen=True)
+class _Rules:
+    min_size: int
+    max_size: int
+    global_jit: bool
+    along_edges: bool
+    resource_order: bool
+    ops: frozenset[str]
+
+
+def mark_for_compilation(
+    unit: Unit,
+    min_size: str,
+    max_size: str,
+    global_jit: str,
+    along_edges: str,
+    resource_order: str,
+    ops: str,
+) -> None:
+    rules = _Rules(
+        _number("min_size", min_size),
+        _number("max_size", max_size) or _UNLIMITED,
+        global_jit == "true",
+        along_edges == "true",
+        resource_order == "true",
+        frozenset(ops.split("+") if ops else ()),
+    )
+    if unknown := sorted(op for op in rules.ops if op not in unit.importer.library.registry):
+        raise InvalidInput(f"The parameter ops names {quoted(unknown[0])}, which is no op.")
+    nodes = [node for graph in unit.graph.walk() for node in graph.nodes]
+    if any(_ALREADY_CLUSTERED in node.attrs or node.op in _TPU_OPS for node in nodes):
+        return
+    if any(node.op == "XlaClusterOutput" for node in unit.graph.nodes):
+        raise InvalidInput(
+            "The graph has explicit computations, so mark-for-compilation needs "
+            "encapsulate-computations and launch-computations before it."
+        )
+    taken = {node.name for node in nodes}
+    names = (f"cluster_{number}" for number in count())
+    free = (name for name in names if name not in taken and name not in unit.importer.library)
+    _mark(unit, unit.graph, rules, free)
+
+
+def _number(name: str, text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        raise InvalidInput(f"The parameter {name} is a whole number, not {quoted(text)}.")
+    return int(text)
+
+
+def _mark(unit: Unit, graph: Graph, rules: _Rules, names: Iterator[str]) -> None:
+    for node in graph.nodes:
+        # Half of an earlier choice could close a cycle with the new one.
+        if _CLUSTER in node.attrs:
+            node.attrs = {key: value for key, value in node.attrs.items() if key != _CLUSTER}
+    for members in _Chooser(unit, graph, rules).clusters():
+        marks = {
+            _CLUSTER: attrs.encode("string", next(names)),
+            _ALREADY_CLUSTERED: attrs.encode("bool", True),
+        }
+        for node in members:
+            node.attrs = {**node.attrs, **marks}
+    for node in graph.nodes:
+        if node.op in _CONTROL_FLOW and _CLUSTER not in node.attrs:
+            for body in node.bodies:
+                if not body.is_as_submitted:
+                    _mark(unit, body, rules, names)
+
+
+class _Chooser:
+    def __init__(self, unit: Unit, graph: Graph, rules: _Rules) -> None:
+        self._unit = unit
+        self._graph = graph
+        self._rules = rules
+        checker, self._refusals = unit.checker, unit.refusals
+        for node in graph.nodes:
+            if node not in self._refusals and (refusal := next(self._objections(node), None)):
+                self._refusals[node] = refusal
+        self._clustering = Clustering(graph, unit.inference.table, checker, unit.options.policy)
+        self._readers: dict[Node, list[Node]] = defaultdict(list)
+
+    def clusters(self) -> list[list[Node]]:
+        graph, clustering, table = self._graph, self._clustering, self._unit.inference.table
+        order_effects.checks_before_updates(graph, self._unit.importer, table, clustering.context)
+        order_effects.reads_before_updates(graph, table, clustering.context)
+        clustering.hold_back()
+        for node in graph.nodes:
+            for source in (*(tensor.node for tensor in node.inputs), *node.controls):
+                self._readers[source].append(node)
+        scope = scopes.INTERNAL if self._rules.global_jit else scopes.USER
+        groups = clustering.groups([scope], self._divide)
+        clusters = [each for each in map(self._trimmed, groups) if each]
+        return self._with_constants(clusters)
+
+    def _objections(self, node: Node) -> Iterator[Refusal]:
+        """What stands against marking a node that the automatic pipeline would compile."""
+        unit, rules = self._unit, self._rules
+        if not rules.global_jit and not _asks(node) and "XLA_" not in node.device:
+            yield _UNASKED
+        if rules.ops and node.op not in rules.ops and node.op not in kinds.PLUMBING:
+            yield _UNLISTED
+        for inner in effects.nested_nodes(node):
+            lacking = unit.checker.treatments.of(inner, Action.REPAIR)
+            for each in unit.checker.treatments.of(inner, Action.GUARD):
+                trial = Builder(unit.importer, unit.inference, self._graph, inner, "trial")
+                if inner not in unit.guards and guards.guard(trial, inner, each):
+                    lacking.append(each)
+            for each in lacking:
+                yield Refusal("differs", f"It keeps TensorFlow's behaviour: {each.reason}.")
+
+    def _divide(self, group: list[Node]) -> list[list[Node]]:
+        rules, parts = self._rules, [group]
+        if rules.resource_order:
+            parts = divisions.by_resource_order(group)
+        if rules.along_edges:
+            device = self._clustering.device(group)
+
+            def is_foreign(node: Node) -> bool:
+                return bool(device) and node not in self._refusals and not self._suits(node, device)
+
+            parts = [p for each in parts for p in divisions.before_other_devices(each, is_foreign)]
+            parts = [part for each in parts for part in divisions.along_edges(each)]
+        parts = [part for each in parts for part in divisions.by_size(each, rules.max_size)]
+        if rules.along_edges:
+            parts = [part for each in parts for part in divisions.along_edges(each)]
+        return parts
+
+    def _suits(self, node: Node, device: str) -> bool:
+        return self._clustering.device([node]) in ("", device)
+
+    def _trimmed(self, group: list[Node]) -> list[Node]:
+        """What is worth marking of it."""
+        inside = set(group)
+        lone = {n for n in group if n.op == "Fill" and inside.isdisjoint(self._readers[n])}
+        members = [node for node in group if node not in lone]
+        self._clustering.refuse(lone, _LONE_FILL)
+        size = sum(node.op not in ("Identity", "Const") for node in members)
+        if size >= self._rules.min_size or any(n.regions or _asks(n) for n in members):
+            return members
+        self._clustering.refuse(members, _TOO_SMALL)
+        return []
+
+    def _with_constants(self, clusters: list[list[Node]]) -> list[list[Node]]:
+        """A constant joins the cluster that alone reads it, and is an argument of any other."""
+        home = {node: index for index, members in enumerate(clusters) for node in members}
+        devices = [self._clustering.device(members) for members in clusters]
+        exposed = {*self._graph.kept, *(tensor.node for tensor in self._graph.results)}
+        for node in self._graph.nodes:
+            if node.op != "Const" or node in home or node in self._refusals:
+                continue
+            homes = {home.get(reader) for reader in self._readers[node]}
+            if homes <= {None} and _asks(node):
+                clusters.append([node])
+            elif len(homes) == 1 and (index := homes.pop()) is not None and node not in exposed:
+                fits = len(clusters[index]) < self._rules.max_size
+                if fits and self._suits(node, devices[index]):
+                    clusters[index].append(node)
+        return clusters
+
+
+def _asks(node: Node) -> bool:
+    return node.jit or node.attr("_XlaCompile") is True
