@@ -64,6 +64,10 @@ class AsyncClient:
         """As `Client.targets`."""
         return await self._run(self._requests.targets, self._requests.timeout)
 
+    async def passes(self) -> kiln_pb2.ListPassesResponse:
+        """As `Client.passes`."""
+        return await self._run(self._requests.passes, self._requests.timeout)
+
     async def recall(self, hint: str) -> list[kiln_pb2.Artifact]:
         """As `Client.recall`."""
         return await self._run(self._requests.recall, self._requests.recall_timeout, hint)

@@ -64,6 +64,10 @@ class Client:
         """Returns what the service's workers can compile for."""
         return self._requests.targets(Operation(self._requests.timeout))
 
+    def passes(self) -> kiln_pb2.ListPassesResponse:
+        """Returns the passes that a request may name, and those of each form."""
+        return self._requests.passes(Operation(self._requests.timeout))
+
     def recall(self, hint: str) -> list[kiln_pb2.Artifact]:
         """Returns the executables last compiled under a hint, or none if that is not quick."""
         return self._requests.recall(Operation(self._requests.recall_timeout), hint)

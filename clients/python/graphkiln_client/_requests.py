@@ -88,6 +88,12 @@ class Requests:
     def targets(self, operation: Operation) -> list[pb.Target]:
         return self._connection.retrying(operation, lambda: self._targets(operation))
 
+    def passes(self, operation: Operation) -> pb.ListPassesResponse:
+        ask = functools.partial(
+            self._connection.ask, operation, "ListPasses", pb.ListPassesRequest()
+        )
+        return cast(pb.ListPassesResponse, self._connection.retrying(operation, ask))
+
     def recall(self, operation: Operation, hint: str) -> list[pb.Artifact]:
         request = pb.RecallRequest(hint=hint)
         if (stored := self._cache.record(_key(request))) is not None:

@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from graphkiln.compiler.builds import EXTRAS
 from graphkiln.compiler.targets import NO_TARGET, parse_targets
 from graphkiln.options import Options, check_choice
+from graphkiln.pass_list import FORMS, PASSES, steps_of
 from graphkiln_client.v1 import kiln_pb2
 
 
@@ -19,7 +20,8 @@ def options_from(message: kiln_pb2.CompileOptions, offered: Sequence[str]) -> Op
     given["targets"] = parse_targets(message.targets, offered)
     given["artifacts"] = extras_from(message.artifacts)
     values = {
-        name: value if isinstance(value, str) else tuple(value) for name, value in given.items()
+        name: value if isinstance(value, str | bool) else tuple(value)
+        for name, value in given.items()
     }
     return Options(**values)  # type: ignore[arg-type]
 
@@ -35,6 +37,17 @@ def options_message(options: Options) -> kiln_pb2.CompileOptions:
     fields = dataclasses.asdict(options)
     fields["targets"] = options.targets or [NO_TARGET]
     return kiln_pb2.CompileOptions(**fields)
+
+
+def listed_passes() -> kiln_pb2.ListPassesResponse:
+    listed = kiln_pb2.ListPassesResponse()
+    for name, each in PASSES.items():
+        listed.passes.add(
+            name=name, summary=each.summary, parameters=each.parameters, needs=each.needs
+        )
+    for form in FORMS:
+        listed.forms.add(name=form, passes=[step.name for step in steps_of(form, ())])
+    return listed
 
 
 def as_json(message: Message, indent: int | None = None) -> str:

@@ -18,7 +18,7 @@ class _Query(BaseModel):
     def _refuse_unknown(self) -> Self:
         """A misspelt option would otherwise compile something else without a word."""
         for name in self.model_extra or ():
-            known = list(type(self).model_fields)
+            known = [each.alias or key for key, each in type(self).model_fields.items()]
             raise InvalidInput(
                 f"Unknown query parameter {quoted(name)}; the choices are {', '.join(known)}."
                 + suggestion(name, known)
@@ -32,7 +32,11 @@ class CompileQuery(_Query):
     keep: list[str] = Field([], description="A node to keep for its effects.")
     target: list[str] = Field([], description="`cpu` (the default), `cuda:sm_NN` or `none`.")
     input_format: str = Options.input_format
-    form: str = Options.form
+    form: str = Field(Options.form, description="`launch`, `lazy`, `functions` or `host-compute`.")
+    passes: list[str] = Field(
+        [], alias="pass", description="The next pass to run, in place of the form's own."
+    )
+    dump_passes: bool = Field(False, description="Keep the graph before and after each pass.")
     policy: str = Options.policy
     semantics: str = Options.semantics
     signature: str = Field("", description="The signature of a MetaGraphDef or a SavedModel.")
@@ -61,6 +65,8 @@ class CompileQuery(_Query):
                 aliases=self.alias,
                 layout=self.layout,
                 artifacts=self.artifact,
+                passes=self.passes,
+                dump_passes=self.dump_passes,
             ),
             offered,
         )

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from http import HTTPStatus
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -16,6 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from graphkiln.api import problems
+from graphkiln.api.messages import listed_passes
 from graphkiln.api.metrics import CallMetrics
 from graphkiln.api.queries import CompileQuery, GraphQuery
 from graphkiln.api.rendering import JsonRenderer
@@ -101,6 +102,20 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
         digest = await _while_connected(request, service.graph_digest(id, as_text))
         return await _blob(service, digest, "text/plain" if as_text else _BINARY)
 
+    @router.get("/compilations/{id}/passes/{index}/{side}", name="GetDump", responses={200: _FILE})
+    async def get_dump(
+        request: Request,
+        id: str,
+        index: int,
+        side: Literal["before", "after"],
+        query: Annotated[GraphQuery, Query()],
+    ) -> Response:
+        """Returns the GraphDef before or after one of the passes of a `dump_passes` request."""
+        as_text = query.format == "text"
+        work = service.dump_digest(id, index, side == "after", as_text)
+        digest = await _while_connected(request, work)
+        return await _blob(service, digest, "text/plain" if as_text else _BINARY)
+
     @router.get("/blobs/{digest}", name="DownloadBlob", responses={200: _FILE})
     async def download_blob(digest: str) -> Response:
         """Returns an artifact."""
@@ -129,6 +144,15 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
     async def list_targets() -> Response:
         """Returns what the workers can compile for."""
         return await answer(service.targets())
+
+    @router.get(
+        "/passes",
+        name="ListPasses",
+        responses={200: json_content(kiln_pb2.ListPassesResponse.DESCRIPTOR)},
+    )
+    async def list_passes() -> Response:
+        """Returns the passes that a request may name, and those of each form."""
+        return await answer(listed_passes())
 
     return router
 

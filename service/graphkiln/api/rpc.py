@@ -6,7 +6,7 @@ from typing import Any
 
 import grpc
 
-from graphkiln.api.messages import options_from
+from graphkiln.api.messages import listed_passes, options_from
 from graphkiln.api.metrics import CallMetrics
 from graphkiln.api.service import Service, in_thread
 from graphkiln.errors import InvalidInput
@@ -81,6 +81,12 @@ class Servicer(KilnServicer):
     ) -> pb.ListTargetsResponse:
         async with self._call("ListTargets", context):
             return self._service.targets()
+
+    async def ListPasses(
+        self, request: pb.ListPassesRequest, context: _Context
+    ) -> pb.ListPassesResponse:
+        async with self._call("ListPasses", context):
+            return listed_passes()
 
     async def UploadBlob(
         self, request_iterator: AsyncIterator[pb.UploadBlobRequest], context: _Context

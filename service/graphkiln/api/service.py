@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry
 from graphkiln.api.messages import extras_from
 from graphkiln.api.settings import Settings
 from graphkiln.compiler.targets import NO_TARGET
-from graphkiln.errors import InvalidInput, KilnError
+from graphkiln.errors import InvalidInput, KilnError, NotFound
 from graphkiln.ir import protos
 from graphkiln.jobs import keys
 from graphkiln.jobs.builder import Builder
@@ -152,6 +152,18 @@ class Service:
 
     async def graph_digest(self, compilation_id: str, as_text: bool) -> str:
         digest = (await self.compilations.result(compilation_id)).graph_digest
+        return await self._builder.graph_text(digest) if as_text else digest
+
+    async def dump_digest(self, compilation_id: str, index: int, after: bool, as_text: bool) -> str:
+        """The graph before or after the pass at `index`."""
+        passes = (await self.compilations.result(compilation_id)).passes
+        if not 0 <= index < len(passes):
+            raise NotFound(f"The compilation has {len(passes)} passes, numbered from 0.")
+        if not passes[index].after_digest:
+            raise NotFound("The compilation has no dumps: submit it with dump_passes=true.")
+        digest = passes[index].after_digest if after else passes[index].before_digest
+        if not digest:
+            raise NotFound("There is no graph before it is read.")
         return await self._builder.graph_text(digest) if as_text else digest
 
     async def specialize(self, request: kiln_pb2.SpecializeRequest) -> kiln_pb2.SpecializeResponse:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-from graphkiln.api.messages import options_from, options_message
+from graphkiln.api.messages import listed_passes, options_from, options_message
 from graphkiln.api.service import Service, check_size, in_thread
 from graphkiln.api.settings import MAX_INPUT_BYTES, Settings
 from graphkiln.jobs.engine import Progress
@@ -30,6 +30,8 @@ class Backend(Protocol):
         """
 
     def read_blob(self, digest: str) -> bytes: ...
+
+    def passes(self) -> pb.ListPassesResponse: ...
 
 
 def open_backend(server: str | None) -> contextlib.AbstractContextManager[Backend]:
@@ -69,6 +71,9 @@ class _InProcess:
     def read_blob(self, digest: str) -> bytes:
         return self._runner.run(self._read_blob(digest))
 
+    def passes(self) -> pb.ListPassesResponse:
+        return listed_passes()
+
     async def _compile(
         self, source: Path | bytes, options: Options, progress: Progress, job: pb.Job
     ) -> pb.Compilation:
@@ -106,6 +111,9 @@ class _Remote:
 
     def read_blob(self, digest: str) -> bytes:
         return self._client.blob(digest)
+
+    def passes(self) -> pb.ListPassesResponse:
+        return self._client.passes()
 
 
 @contextlib.contextmanager

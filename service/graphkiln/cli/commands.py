@@ -8,7 +8,7 @@ import click
 
 from graphkiln.errors import KilnError
 
-_COMMANDS = ("serve", "compile", "verify", "rewrite-model")
+_COMMANDS = ("serve", "compile", "verify", "rewrite-model", "passes")
 
 
 class _Commands(click.Group):

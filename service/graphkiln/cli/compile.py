@@ -1,5 +1,6 @@
 """`graphkiln compile`."""
 
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,7 @@ _SUFFIXES = {
     "costs": ".costs.json",
 }
 _LONGEST_STEM = 150
+_TIMES = "passes.json"
 
 
 @click.command()
@@ -43,6 +45,11 @@ _LONGEST_STEM = 150
     type=click.Choice(EXTRAS),
     multiple=True,
     help="Something more to write for each cluster and target. Repeatable.",
+)
+@click.option(
+    "--dump-passes",
+    is_flag=True,
+    help="Also write the graph after each pass, and the passes' times, under passes/.",
 )
 @click.option(
     "--gpu-description",
@@ -73,8 +80,24 @@ def _write(result: Compiled, output: Path) -> None:
             path.unlink()
     for artifact in result.compilation.artifacts:
         (directory / artifact_file_name(artifact)).write_bytes(result.read_blob(artifact.digest))
+    _write_dumps(result, output / "passes")
     (output / "graph.pb").write_bytes(result.graph)
     (output / "report.json").write_text(as_json(result.compilation.report, indent=2))
+
+
+def _write_dumps(result: Compiled, directory: Path) -> None:
+    """The graph before a pass is the one after the pass before it."""
+    for path in [*directory.glob("[0-9][0-9]-*.graph.pb"), *directory.glob(_TIMES)]:
+        path.unlink()
+    times = []
+    for index, run in enumerate(result.compilation.passes):
+        if run.after_digest:
+            name = f"{index:02}-{_file_safe(run.name)}.graph.pb"
+            directory.mkdir(exist_ok=True)
+            (directory / name).write_bytes(result.read_blob(run.after_digest))
+            times.append({"name": run.name, "seconds": run.seconds, "file": name})
+    if times:
+        (directory / _TIMES).write_text(json.dumps(times, indent=2) + "\n")
 
 
 def artifact_file_name(artifact: kiln_pb2.Artifact) -> str:

@@ -1,7 +1,7 @@
 """The file and options that every command which compiles takes."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -49,31 +49,48 @@ semantics_option = _choice(
 server_option = click.option(
     "--server", metavar="HOST:PORT", help="A server's gRPC address; by default none."
 )
+json_option = click.option("--json", "in_json", is_flag=True, help="Print JSON, for a program.")
 
-_PARAMETERS = (
-    click.argument("file", type=click.Path(exists=True, path_type=Path)),
-    _repeated("--fetch", "fetches", "TENSOR", "A tensor to compute; by default every sink."),
-    _repeated("--feed", "feeds", "NAME[=SPEC]", "An input, such as x or 'x=float32[8,32]'."),
-    _repeated("--keep", "keep", "NODE", "A node to keep for its effects."),
-    _repeated("--target", "targets", "TARGET", "cpu (the default), cuda:sm_NN, or none."),
-    _choice("form", FORMS, "How the rewritten graph calls its clusters."),
-    policy_option,
-    semantics_option,
-    click.option(
+_FILE = click.argument("file", type=click.Path(exists=True, path_type=Path))
+_OPTIONS = {
+    "fetches": _repeated(
+        "--fetch", "fetches", "TENSOR", "A tensor to compute; by default every sink."
+    ),
+    "feeds": _repeated(
+        "--feed", "feeds", "NAME[=SPEC]", "An input, such as x or 'x=float32[8,32]'."
+    ),
+    "keep": _repeated("--keep", "keep", "NODE", "A node to keep for its effects."),
+    "targets": _repeated(
+        "--target", "targets", "TARGET", "cpu (the default), cuda:sm_NN, or none."
+    ),
+    "form": _choice("form", FORMS, "How the rewritten graph calls its clusters."),
+    "passes": _repeated(
+        "--pass", "passes", "NAME[:KEY=VALUE,...]", "The next pass, in place of the form's own."
+    ),
+    "policy": policy_option,
+    "semantics": semantics_option,
+    "input_format": click.option(
         "--input-format",
         type=click.Choice(INPUT_FORMATS),
         help="By default, what the file's name tells, or else graph_def.",
     ),
-    click.option("--signature", metavar="NAME", default="", help="A SavedModel's signature."),
-    click.option("--function", metavar="NAME", default="", help="A function of the library."),
-    _repeated("--arg", "args", "SPEC", "The function's next argument, such as 'float32[8,32]'."),
-    _repeated("--alias", "aliases", "I,J", "Argument positions that hold one variable."),
-    server_option,
-)
+    "signature": click.option(
+        "--signature", metavar="NAME", default="", help="A SavedModel's signature."
+    ),
+    "function": click.option(
+        "--function", metavar="NAME", default="", help="A function of the library."
+    ),
+    "args": _repeated(
+        "--arg", "args", "SPEC", "The function's next argument, such as 'float32[8,32]'."
+    ),
+    "aliases": _repeated("--alias", "aliases", "I,J", "Argument positions that hold one variable."),
+}
 
 
-def request_parameters(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command FILE and the options of a compile, as its first argument, a Request."""
+def request_parameters(
+    command: Callable[..., None], options: Collection[str] = tuple(_OPTIONS)
+) -> Callable[..., None]:
+    """Gives a command FILE and these options of a compile, as its first argument, a Request."""
 
     @functools.wraps(command)
     def with_request(file: Path, server: str | None, **given: Any) -> None:
@@ -81,12 +98,12 @@ def request_parameters(command: Callable[..., None]) -> Callable[..., None]:
         file = model_file(file) if file.is_dir() else file
         values["input_format"] = values["input_format"] or input_format_of(file)
         # The service checks the targets, since it may have compilers that this machine lacks.
-        targets = values["targets"] or Options.targets
+        targets = values.get("targets") or Options.targets
         values["targets"] = () if set(targets) == {NO_TARGET} else targets
         command(Request(file, Options(**values), server), **given)
 
     decorated: Callable[..., None] = with_request
-    for parameter in reversed(_PARAMETERS):
+    for parameter in reversed((_FILE, *(_OPTIONS[name] for name in options), server_option)):
         decorated = parameter(decorated)
     return decorated
 

@@ -78,7 +78,9 @@ def find_compilation(store: Store, table: str, key: str) -> kiln_pb2.Compilation
     if value is None:
         return None
     compilation = kiln_pb2.Compilation.FromString(value)
-    whole = store.has_blob(compilation.graph_digest) and _has_all(store, compilation.artifacts)
+    dumps = (each.after_digest for each in compilation.passes if each.after_digest)
+    graphs = {compilation.graph_digest, *dumps}
+    whole = all(map(store.has_blob, graphs)) and _has_all(store, compilation.artifacts)
     return compilation if whole else None
 
 

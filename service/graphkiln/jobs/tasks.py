@@ -44,6 +44,13 @@ class RewriteGraph:
             report=rewrite.report,
             seconds=rewrite.seconds,
         )
+        before = ""
+        for run in rewrite.passes:
+            after = "" if run.graph is None else store.put_blob(run.graph)
+            result.passes.add(
+                name=run.name, seconds=run.seconds, before_digest=before, after_digest=after
+            )
+            before = after
         for program in rewrite.programs:
             contents = {"function": program.function}
             if program.lowered is not None:

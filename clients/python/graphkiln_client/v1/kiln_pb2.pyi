@@ -36,10 +36,12 @@ class CompileOptions(google.protobuf.message.Message):
     ALIASES_FIELD_NUMBER: builtins.int
     LAYOUT_FIELD_NUMBER: builtins.int
     ARTIFACTS_FIELD_NUMBER: builtins.int
+    PASSES_FIELD_NUMBER: builtins.int
+    DUMP_PASSES_FIELD_NUMBER: builtins.int
     input_format: builtins.str
     """`graph_def` (the default), `function_def`, `function_library`, `meta_graph` or `saved_model`."""
     form: builtins.str
-    """`launch` (the default)."""
+    """`launch` (the default), `lazy`, `functions` or `host-compute`."""
     policy: builtins.str
     """`fast` (the default) or `all`."""
     semantics: builtins.str
@@ -52,6 +54,8 @@ class CompileOptions(google.protobuf.message.Message):
     """How executables take their variables: `plain` (the default) as the cluster's binding says, or
     `stacked` as its stacks say.
     """
+    dump_passes: builtins.bool
+    """Keep the graph as it is before and after each pass."""
     @property
     def fetches(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The tensors to compute. With none, every sink is kept."""
@@ -80,6 +84,10 @@ class CompileOptions(google.protobuf.message.Message):
     def artifacts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Further kinds to make for each cluster and target: `hlo`, `optimized_hlo`, `ptx` and `costs`."""
 
+    @property
+    def passes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Run in place of the form's own. Each is `name` or `name:parameter=value,...`."""
+
     def __init__(
         self,
         *,
@@ -97,8 +105,10 @@ class CompileOptions(google.protobuf.message.Message):
         aliases: collections.abc.Iterable[builtins.str] | None = ...,
         layout: builtins.str = ...,
         artifacts: collections.abc.Iterable[builtins.str] | None = ...,
+        passes: collections.abc.Iterable[builtins.str] | None = ...,
+        dump_passes: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "args", b"args", "artifacts", b"artifacts", "feeds", b"feeds", "fetches", b"fetches", "form", b"form", "function", b"function", "input_format", b"input_format", "keep", b"keep", "layout", b"layout", "policy", b"policy", "semantics", b"semantics", "signature", b"signature", "targets", b"targets"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "args", b"args", "artifacts", b"artifacts", "dump_passes", b"dump_passes", "feeds", b"feeds", "fetches", b"fetches", "form", b"form", "function", b"function", "input_format", b"input_format", "keep", b"keep", "layout", b"layout", "passes", b"passes", "policy", b"policy", "semantics", b"semantics", "signature", b"signature", "targets", b"targets"]) -> None: ...
 
 global___CompileOptions = CompileOptions
 
@@ -171,6 +181,7 @@ class Compilation(google.protobuf.message.Message):
     TOOLCHAIN_FIELD_NUMBER: builtins.int
     SECONDS_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
+    PASSES_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Equal for identical requests to one toolchain."""
     state: builtins.str
@@ -199,6 +210,10 @@ class Compilation(google.protobuf.message.Message):
     def error(self) -> global___Error:
         """Set when the state is `failed` or `cancelled`."""
 
+    @property
+    def passes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PassRun]:
+        """In order, of the run that made this result. The first is `read`, which has no graph before it."""
+
     def __init__(
         self,
         *,
@@ -213,11 +228,40 @@ class Compilation(google.protobuf.message.Message):
         toolchain: global___Toolchain | None = ...,
         seconds: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
         error: global___Error | None = ...,
+        passes: collections.abc.Iterable[global___PassRun] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["error", b"error", "report", b"report", "toolchain", b"toolchain"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "cached", b"cached", "error", b"error", "failures", b"failures", "graph_digest", b"graph_digest", "id", b"id", "report", b"report", "seconds", b"seconds", "stage", b"stage", "state", b"state", "toolchain", b"toolchain"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "cached", b"cached", "error", b"error", "failures", b"failures", "graph_digest", b"graph_digest", "id", b"id", "passes", b"passes", "report", b"report", "seconds", b"seconds", "stage", b"stage", "state", b"state", "toolchain", b"toolchain"]) -> None: ...
 
 global___Compilation = Compilation
+
+@typing.final
+class PassRun(google.protobuf.message.Message):
+    """One pass of a compilation."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    SECONDS_FIELD_NUMBER: builtins.int
+    BEFORE_DIGEST_FIELD_NUMBER: builtins.int
+    AFTER_DIGEST_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    seconds: builtins.float
+    """Wall time, without that of dumping."""
+    before_digest: builtins.str
+    """Binary GraphDefs; empty without `dump_passes`."""
+    after_digest: builtins.str
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        seconds: builtins.float = ...,
+        before_digest: builtins.str = ...,
+        after_digest: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after_digest", b"after_digest", "before_digest", b"before_digest", "name", b"name", "seconds", b"seconds"]) -> None: ...
+
+global___PassRun = PassRun
 
 @typing.final
 class Artifact(google.protobuf.message.Message):
@@ -689,6 +733,376 @@ class SpecializeResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "binding", b"binding", "cached", b"cached", "failures", b"failures", "toolchain", b"toolchain"]) -> None: ...
 
 global___SpecializeResponse = SpecializeResponse
+
+@typing.final
+class ListPassesRequest(google.protobuf.message.Message):
+    """Asks for the passes."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ListPassesRequest = ListPassesRequest
+
+@typing.final
+class ListPassesResponse(google.protobuf.message.Message):
+    """The answer to ListPasses."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PASSES_FIELD_NUMBER: builtins.int
+    FORMS_FIELD_NUMBER: builtins.int
+    @property
+    def passes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Pass]: ...
+    @property
+    def forms(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Form]: ...
+    def __init__(
+        self,
+        *,
+        passes: collections.abc.Iterable[global___Pass] | None = ...,
+        forms: collections.abc.Iterable[global___Form] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["forms", b"forms", "passes", b"passes"]) -> None: ...
+
+global___ListPassesResponse = ListPassesResponse
+
+@typing.final
+class Pass(google.protobuf.message.Message):
+    """A pass that a request may name."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class ParametersEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    NAME_FIELD_NUMBER: builtins.int
+    SUMMARY_FIELD_NUMBER: builtins.int
+    PARAMETERS_FIELD_NUMBER: builtins.int
+    NEEDS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    summary: builtins.str
+    @property
+    def parameters(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """With their defaults."""
+
+    @property
+    def needs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The passes that have to come earlier."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        summary: builtins.str = ...,
+        parameters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        needs: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "needs", b"needs", "parameters", b"parameters", "summary", b"summary"]) -> None: ...
+
+global___Pass = Pass
+
+@typing.final
+class Form(google.protobuf.message.Message):
+    """A form, and what runs for it when a request names no passes."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    PASSES_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    @property
+    def passes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        passes: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "passes", b"passes"]) -> None: ...
+
+global___Form = Form
+
+@typing.final
+class InspectFunctionRequest(google.protobuf.message.Message):
+    """A function, and what is known of its arguments."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CONTENT_FIELD_NUMBER: builtins.int
+    DIGEST_FIELD_NUMBER: builtins.int
+    OPTIONS_FIELD_NUMBER: builtins.int
+    CONSTANTS_FIELD_NUMBER: builtins.int
+    STAGES_FIELD_NUMBER: builtins.int
+    content: builtins.bytes
+    digest: builtins.str
+    @property
+    def options(self) -> global___CompileOptions:
+        """Only `input_format`, `function`, `args`, `aliases`, `semantics` and one of `targets` apply."""
+
+    @property
+    def constants(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Each is an argument's position and its value in JSON, such as `1=[4,-1]`."""
+
+    @property
+    def stages(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The IR to make: `tf_mlir`, `stablehlo`, `hlo` and `optimized_hlo` are text, and each name with
+        `_serialized` after it is bytes. With any, a function that cannot compile whole is an error.
+        """
+
+    def __init__(
+        self,
+        *,
+        content: builtins.bytes = ...,
+        digest: builtins.str = ...,
+        options: global___CompileOptions | None = ...,
+        constants: collections.abc.Iterable[builtins.str] | None = ...,
+        stages: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["content", b"content", "digest", b"digest", "input", b"input", "options", b"options"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["constants", b"constants", "content", b"content", "digest", b"digest", "input", b"input", "options", b"options", "stages", b"stages"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["input", b"input"]) -> typing.Literal["content", "digest"] | None: ...
+
+global___InspectFunctionRequest = InspectFunctionRequest
+
+@typing.final
+class InspectFunctionResponse(google.protobuf.message.Message):
+    """The answer to InspectFunction."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FUNCTION_FIELD_NUMBER: builtins.int
+    ARGUMENTS_FIELD_NUMBER: builtins.int
+    CONSTANT_INDICES_FIELD_NUMBER: builtins.int
+    RESOURCE_INDICES_FIELD_NUMBER: builtins.int
+    PLAIN_INDICES_FIELD_NUMBER: builtins.int
+    COMPILABLE_FIELD_NUMBER: builtins.int
+    REFUSALS_FIELD_NUMBER: builtins.int
+    BINDING_FIELD_NUMBER: builtins.int
+    ARTIFACTS_FIELD_NUMBER: builtins.int
+    CACHED_FIELD_NUMBER: builtins.int
+    TOOLCHAIN_FIELD_NUMBER: builtins.int
+    function: builtins.str
+    compilable: builtins.bool
+    """Whether it compiles as one program, that is, whether it has no refusals."""
+    cached: builtins.bool
+    """Whether this answer came from the cache, with no work by a worker."""
+    @property
+    def arguments(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___FunctionArgument]:
+        """In the function's order."""
+
+    @property
+    def constant_indices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Each position among the arguments is in exactly one of these three."""
+
+    @property
+    def resource_indices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def plain_indices(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def refusals(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Refusal]: ...
+    @property
+    def binding(self) -> graphkiln_client.v1.report_pb2.Binding:
+        """Set if it was lowered, which takes static specs and a value for each constant argument. Its
+        slots index the function's own arguments and results.
+        """
+
+    @property
+    def artifacts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Artifact]:
+        """One for each stage, which is its `kind`."""
+
+    @property
+    def toolchain(self) -> global___Toolchain: ...
+    def __init__(
+        self,
+        *,
+        function: builtins.str = ...,
+        arguments: collections.abc.Iterable[global___FunctionArgument] | None = ...,
+        constant_indices: collections.abc.Iterable[builtins.int] | None = ...,
+        resource_indices: collections.abc.Iterable[builtins.int] | None = ...,
+        plain_indices: collections.abc.Iterable[builtins.int] | None = ...,
+        compilable: builtins.bool = ...,
+        refusals: collections.abc.Iterable[global___Refusal] | None = ...,
+        binding: graphkiln_client.v1.report_pb2.Binding | None = ...,
+        artifacts: collections.abc.Iterable[global___Artifact] | None = ...,
+        cached: builtins.bool = ...,
+        toolchain: global___Toolchain | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["binding", b"binding", "toolchain", b"toolchain"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "artifacts", b"artifacts", "binding", b"binding", "cached", b"cached", "compilable", b"compilable", "constant_indices", b"constant_indices", "function", b"function", "plain_indices", b"plain_indices", "refusals", b"refusals", "resource_indices", b"resource_indices", "toolchain", b"toolchain"]) -> None: ...
+
+global___InspectFunctionResponse = InspectFunctionResponse
+
+@typing.final
+class FunctionArgument(google.protobuf.message.Message):
+    """One argument of an inspected function."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    SPEC_FIELD_NUMBER: builtins.int
+    REQUIRED_BY_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    spec: builtins.str
+    reason: builtins.str
+    @property
+    def required_by(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CallFrame]:
+        """For a constant, the way to a node that needs it, outermost first, and why as a sentence."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        spec: builtins.str = ...,
+        required_by: collections.abc.Iterable[global___CallFrame] | None = ...,
+        reason: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "reason", b"reason", "required_by", b"required_by", "spec", b"spec"]) -> None: ...
+
+global___FunctionArgument = FunctionArgument
+
+@typing.final
+class Refusal(google.protobuf.message.Message):
+    """A node that keeps a function from compiling whole."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    FRAMES_FIELD_NUMBER: builtins.int
+    code: builtins.str
+    """As in HostOp."""
+    reason: builtins.str
+    @property
+    def frames(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CallFrame]:
+        """The calls, branches and loops that lead to it, outermost first, and last the node itself."""
+
+    def __init__(
+        self,
+        *,
+        code: builtins.str = ...,
+        reason: builtins.str = ...,
+        frames: collections.abc.Iterable[global___CallFrame] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["code", b"code", "frames", b"frames", "reason", b"reason"]) -> None: ...
+
+global___Refusal = Refusal
+
+@typing.final
+class CallFrame(google.protobuf.message.Message):
+    """A node on the way into a function."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: builtins.int
+    OP_FIELD_NUMBER: builtins.int
+    FUNCTION_FIELD_NUMBER: builtins.int
+    STACK_FIELD_NUMBER: builtins.int
+    node: builtins.str
+    op: builtins.str
+    function: builtins.str
+    """The function that holds it; empty for the inspected function itself."""
+    @property
+    def stack(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[graphkiln_client.v1.report_pb2.Frame]:
+        """The source lines that made it, outermost first; empty if the input had no debug info."""
+
+    def __init__(
+        self,
+        *,
+        node: builtins.str = ...,
+        op: builtins.str = ...,
+        function: builtins.str = ...,
+        stack: collections.abc.Iterable[graphkiln_client.v1.report_pb2.Frame] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["function", b"function", "node", b"node", "op", b"op", "stack", b"stack"]) -> None: ...
+
+global___CallFrame = CallFrame
+
+@typing.final
+class ExtractFunctionRequest(google.protobuf.message.Message):
+    """A function to look up, or a subgraph to make one of."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CONTENT_FIELD_NUMBER: builtins.int
+    DIGEST_FIELD_NUMBER: builtins.int
+    OPTIONS_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    content: builtins.bytes
+    digest: builtins.str
+    name: builtins.str
+    """What to call a subgraph's function; by default `subgraph`."""
+    @property
+    def options(self) -> global___CompileOptions:
+        """Only `input_format` applies, with `function` or with `fetches`, `feeds`, `keep` and `signature`."""
+
+    def __init__(
+        self,
+        *,
+        content: builtins.bytes = ...,
+        digest: builtins.str = ...,
+        options: global___CompileOptions | None = ...,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["content", b"content", "digest", b"digest", "input", b"input", "options", b"options"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["content", b"content", "digest", b"digest", "input", b"input", "name", b"name", "options", b"options"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["input", b"input"]) -> typing.Literal["content", "digest"] | None: ...
+
+global___ExtractFunctionRequest = ExtractFunctionRequest
+
+@typing.final
+class ExtractFunctionResponse(google.protobuf.message.Message):
+    """The answer to ExtractFunction."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FUNCTION_FIELD_NUMBER: builtins.int
+    FUNCTION_DIGEST_FIELD_NUMBER: builtins.int
+    LIBRARY_DIGEST_FIELD_NUMBER: builtins.int
+    FEEDS_FIELD_NUMBER: builtins.int
+    FETCHES_FIELD_NUMBER: builtins.int
+    CACHED_FIELD_NUMBER: builtins.int
+    function: builtins.str
+    function_digest: builtins.str
+    """A binary FunctionDef."""
+    library_digest: builtins.str
+    """A binary FunctionDefLibrary of that function and all that it needs."""
+    cached: builtins.bool
+    """Whether this answer came from the cache, with no work by a worker."""
+    @property
+    def feeds(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """For a subgraph, the tensors that its arguments and its results stand for, in order."""
+
+    @property
+    def fetches(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        function: builtins.str = ...,
+        function_digest: builtins.str = ...,
+        library_digest: builtins.str = ...,
+        feeds: collections.abc.Iterable[builtins.str] | None = ...,
+        fetches: collections.abc.Iterable[builtins.str] | None = ...,
+        cached: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cached", b"cached", "feeds", b"feeds", "fetches", b"fetches", "function", b"function", "function_digest", b"function_digest", "library_digest", b"library_digest"]) -> None: ...
+
+global___ExtractFunctionResponse = ExtractFunctionResponse
 
 @typing.final
 class UploadBlobRequest(google.protobuf.message.Message):

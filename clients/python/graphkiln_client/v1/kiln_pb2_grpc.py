@@ -53,6 +53,21 @@ class KilnStub(object):
                 request_serializer=graphkiln_dot_v1_dot_kiln__pb2.ListTargetsRequest.SerializeToString,
                 response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.ListTargetsResponse.FromString,
                 )
+        self.ListPasses = channel.unary_unary(
+                '/graphkiln.v1.Kiln/ListPasses',
+                request_serializer=graphkiln_dot_v1_dot_kiln__pb2.ListPassesRequest.SerializeToString,
+                response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.ListPassesResponse.FromString,
+                )
+        self.InspectFunction = channel.unary_unary(
+                '/graphkiln.v1.Kiln/InspectFunction',
+                request_serializer=graphkiln_dot_v1_dot_kiln__pb2.InspectFunctionRequest.SerializeToString,
+                response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.InspectFunctionResponse.FromString,
+                )
+        self.ExtractFunction = channel.unary_unary(
+                '/graphkiln.v1.Kiln/ExtractFunction',
+                request_serializer=graphkiln_dot_v1_dot_kiln__pb2.ExtractFunctionRequest.SerializeToString,
+                response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.ExtractFunctionResponse.FromString,
+                )
         self.UploadBlob = channel.stream_unary(
                 '/graphkiln.v1.Kiln/UploadBlob',
                 request_serializer=graphkiln_dot_v1_dot_kiln__pb2.UploadBlobRequest.SerializeToString,
@@ -122,6 +137,28 @@ class KilnServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListPasses(self, request, context):
+        """Returns the passes that a request may name, and those of each form.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def InspectFunction(self, request, context):
+        """Returns one function's signature, whether it compiles whole, and its IR. NOT_FOUND means the
+        input's blob, or with `content`, the function.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExtractFunction(self, request, context):
+        """Returns a function of the input's library, or makes one of a subgraph. NOT_FOUND is as above.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def UploadBlob(self, request_iterator, context):
         """Stores a blob of up to 2 GiB.
         """
@@ -173,6 +210,21 @@ def add_KilnServicer_to_server(servicer, server):
                     servicer.ListTargets,
                     request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.ListTargetsRequest.FromString,
                     response_serializer=graphkiln_dot_v1_dot_kiln__pb2.ListTargetsResponse.SerializeToString,
+            ),
+            'ListPasses': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPasses,
+                    request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.ListPassesRequest.FromString,
+                    response_serializer=graphkiln_dot_v1_dot_kiln__pb2.ListPassesResponse.SerializeToString,
+            ),
+            'InspectFunction': grpc.unary_unary_rpc_method_handler(
+                    servicer.InspectFunction,
+                    request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.InspectFunctionRequest.FromString,
+                    response_serializer=graphkiln_dot_v1_dot_kiln__pb2.InspectFunctionResponse.SerializeToString,
+            ),
+            'ExtractFunction': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExtractFunction,
+                    request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.ExtractFunctionRequest.FromString,
+                    response_serializer=graphkiln_dot_v1_dot_kiln__pb2.ExtractFunctionResponse.SerializeToString,
             ),
             'UploadBlob': grpc.stream_unary_rpc_method_handler(
                     servicer.UploadBlob,
@@ -314,6 +366,57 @@ class Kiln(object):
         return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/ListTargets',
             graphkiln_dot_v1_dot_kiln__pb2.ListTargetsRequest.SerializeToString,
             graphkiln_dot_v1_dot_kiln__pb2.ListTargetsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListPasses(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/ListPasses',
+            graphkiln_dot_v1_dot_kiln__pb2.ListPassesRequest.SerializeToString,
+            graphkiln_dot_v1_dot_kiln__pb2.ListPassesResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def InspectFunction(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/InspectFunction',
+            graphkiln_dot_v1_dot_kiln__pb2.InspectFunctionRequest.SerializeToString,
+            graphkiln_dot_v1_dot_kiln__pb2.InspectFunctionResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ExtractFunction(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/ExtractFunction',
+            graphkiln_dot_v1_dot_kiln__pb2.ExtractFunctionRequest.SerializeToString,
+            graphkiln_dot_v1_dot_kiln__pb2.ExtractFunctionResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

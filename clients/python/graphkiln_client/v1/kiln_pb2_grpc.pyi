@@ -72,6 +72,26 @@ class KilnStub:
     ]
     """Returns what the workers can compile for."""
 
+    ListPasses: grpc.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.ListPassesRequest,
+        graphkiln_client.v1.kiln_pb2.ListPassesResponse,
+    ]
+    """Returns the passes that a request may name, and those of each form."""
+
+    InspectFunction: grpc.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.InspectFunctionRequest,
+        graphkiln_client.v1.kiln_pb2.InspectFunctionResponse,
+    ]
+    """Returns one function's signature, whether it compiles whole, and its IR. NOT_FOUND means the
+    input's blob, or with `content`, the function.
+    """
+
+    ExtractFunction: grpc.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.ExtractFunctionRequest,
+        graphkiln_client.v1.kiln_pb2.ExtractFunctionResponse,
+    ]
+    """Returns a function of the input's library, or makes one of a subgraph. NOT_FOUND is as above."""
+
     UploadBlob: grpc.StreamUnaryMultiCallable[
         graphkiln_client.v1.kiln_pb2.UploadBlobRequest,
         graphkiln_client.v1.kiln_pb2.UploadBlobResponse,
@@ -134,6 +154,26 @@ class KilnAsyncStub:
         graphkiln_client.v1.kiln_pb2.ListTargetsResponse,
     ]
     """Returns what the workers can compile for."""
+
+    ListPasses: grpc.aio.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.ListPassesRequest,
+        graphkiln_client.v1.kiln_pb2.ListPassesResponse,
+    ]
+    """Returns the passes that a request may name, and those of each form."""
+
+    InspectFunction: grpc.aio.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.InspectFunctionRequest,
+        graphkiln_client.v1.kiln_pb2.InspectFunctionResponse,
+    ]
+    """Returns one function's signature, whether it compiles whole, and its IR. NOT_FOUND means the
+    input's blob, or with `content`, the function.
+    """
+
+    ExtractFunction: grpc.aio.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.ExtractFunctionRequest,
+        graphkiln_client.v1.kiln_pb2.ExtractFunctionResponse,
+    ]
+    """Returns a function of the input's library, or makes one of a subgraph. NOT_FOUND is as above."""
 
     UploadBlob: grpc.aio.StreamUnaryMultiCallable[
         graphkiln_client.v1.kiln_pb2.UploadBlobRequest,
@@ -211,6 +251,32 @@ class KilnServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[graphkiln_client.v1.kiln_pb2.ListTargetsResponse, collections.abc.Awaitable[graphkiln_client.v1.kiln_pb2.ListTargetsResponse]]:
         """Returns what the workers can compile for."""
+
+    @abc.abstractmethod
+    def ListPasses(
+        self,
+        request: graphkiln_client.v1.kiln_pb2.ListPassesRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[graphkiln_client.v1.kiln_pb2.ListPassesResponse, collections.abc.Awaitable[graphkiln_client.v1.kiln_pb2.ListPassesResponse]]:
+        """Returns the passes that a request may name, and those of each form."""
+
+    @abc.abstractmethod
+    def InspectFunction(
+        self,
+        request: graphkiln_client.v1.kiln_pb2.InspectFunctionRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[graphkiln_client.v1.kiln_pb2.InspectFunctionResponse, collections.abc.Awaitable[graphkiln_client.v1.kiln_pb2.InspectFunctionResponse]]:
+        """Returns one function's signature, whether it compiles whole, and its IR. NOT_FOUND means the
+        input's blob, or with `content`, the function.
+        """
+
+    @abc.abstractmethod
+    def ExtractFunction(
+        self,
+        request: graphkiln_client.v1.kiln_pb2.ExtractFunctionRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[graphkiln_client.v1.kiln_pb2.ExtractFunctionResponse, collections.abc.Awaitable[graphkiln_client.v1.kiln_pb2.ExtractFunctionResponse]]:
+        """Returns a function of the input's library, or makes one of a subgraph. NOT_FOUND is as above."""
 
     @abc.abstractmethod
     def UploadBlob(
