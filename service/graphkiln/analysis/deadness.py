@@ -54,7 +54,9 @@ def _sweep(graph: Graph, irregular: set[Node]) -> dict[Node, Liveness]:
     live: dict[Node, Liveness] = {}
     for node in graph.nodes:
         is_merge = node.op in kinds.MERGES
-        inputs = [_of(t, live) for t in node.inputs if not is_merge or t not in _back_edges(node)]
+        inputs = [
+            of_tensor(t, live) for t in node.inputs if not is_merge or t not in _back_edges(node)
+        ]
         waits = list(dict.fromkeys([*inputs, *(live[each] for each in node.controls)]))
         frame = max((each.frame for each in waits), key=len, default=())
         if is_merge:
@@ -70,7 +72,7 @@ def _sweep(graph: Graph, irregular: set[Node]) -> dict[Node, Liveness]:
     return live
 
 
-def _of(tensor: Tensor, live: dict[Node, Liveness]) -> Liveness:
+def of_tensor(tensor: Tensor, live: dict[Node, Liveness]) -> Liveness:
     node, port = tensor
     frame, terms = live[node]
     if node.op not in kinds.SWITCHES:

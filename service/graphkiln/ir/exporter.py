@@ -34,10 +34,15 @@ class Exporter:
     def __init__(self, canonical: bool = False) -> None:
         self._canonical = canonical
         self._functions: dict[str, Message] = {}
+        self._submitted: dict[str, Message] = {}
         self.function_names: dict[Graph, str] = {}
 
-    def graph_def(self, graph: Graph, library: FunctionLibrary) -> Message:
-        """A function comes back in the library, under its own name."""
+    def graph_def(self, graph: Graph, library: FunctionLibrary, whole: bool = False) -> Message:
+        """A function comes back in the library, under its own name.
+
+        `whole` keeps the submitted functions that nothing calls.
+        """
+        self._submitted = {name: library[name] for name in library}
         proto = protos.GraphDef()
         if graph.definition is None:
             names = {node: node.name for node in graph.nodes}
@@ -48,8 +53,13 @@ class Exporter:
             if self.function_names.get(graph) != name and self._functions[name] != library[name]:
                 raise _name_clash(name)
         written = [*proto.node, *(node for f in self._functions.values() for node in f.node_def)]
-        proto.library.CopyFrom(library.subset(library.referenced_by(written, self._functions)))
+        called = library.referenced_by(written, self._functions)
+        old = library.whole() if whole else library.subset(called)
+        proto.library.function.extend(
+            each for each in old.function if each.signature.name not in self._functions
+        )
         proto.library.function.extend(self._functions.values())
+        proto.library.gradient.extend(old.gradient)
         return proto
 
     def library(self, graph: Graph, constants: int) -> Message:
@@ -66,12 +76,17 @@ class Exporter:
             return graph.name
         function = self._function_def(graph, constants)
         if graph.name and not self._canonical:
-            return self._add(graph, function, graph.name)
-        function.signature.ClearField("name")
-        digest = hashlib.sha256(protos.serialize(function)).hexdigest()[:_DIGEST_LENGTH]
+            name = self._free_name(function, graph.name) if graph.name_may_change else graph.name
+            return self._add(graph, function, name)
+        digest = _digest(function)
         named = graph.definition is not None and not self._canonical
         prefix = graph.definition.signature.name if graph.definition and named else "cluster"
         return self._add(graph, function, f"{prefix}_{digest}")
+
+    def _free_name(self, function: Message, wanted: str) -> str:
+        function.signature.name = wanted
+        holder = self._functions.get(wanted, self._submitted.get(wanted, function))
+        return wanted if holder == function else f"{wanted}_{_digest(function)}"
 
     def _add(self, graph: Graph, function: Message, name: str) -> str:
         function.signature.name = self.function_names[graph] = name
@@ -115,11 +130,12 @@ class Exporter:
         if not exact:
             effects = {names[node]: node for node in effects.values()}
         returned = set()
+        aliases = Graph(graph.nodes)  # its own names, so that writing changes nothing
         for name in sorted(effects):
             target = names[effects[name]]
             if target in returned:
                 # A cluster stands for many effects, but Python's loader lets a node be only one.
-                alias = graph.fresh_name(f"{target}/effect")
+                alias = aliases.fresh_name(f"{target}/effect")
                 target = function.node_def.add(name=alias, op="NoOp", input=[f"^{target}"]).name
             function.control_ret[name] = target
             returned.add(target)
@@ -164,6 +180,11 @@ class Exporter:
                     pointer.name = name
                     if self._canonical or not body.name:
                         pointer.ClearField("attr")
+
+
+def _digest(function: Message) -> str:
+    function.signature.ClearField("name")
+    return hashlib.sha256(protos.serialize(function)).hexdigest()[:_DIGEST_LENGTH]
 
 
 def _name_clash(name: str) -> InvalidInput:

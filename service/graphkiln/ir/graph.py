@@ -17,6 +17,11 @@ from graphkiln.specs import Spec
 _CYCLE_NODES_SHOWN = 8
 
 
+class Cycle(InvalidInput):
+    nodes: Sequence[Node] = ()
+    """Each waits for the one before it, and the first for the last."""
+
+
 class Call(NamedTuple):
     node: str
     function: str
@@ -74,6 +79,8 @@ class Node:
     """True if it comes from a function marked `jit_compile=True`."""
     group: str = ""
     """The cluster or scope that the program put it in. Two groups never share a cluster."""
+    demanded: bool = False
+    """The program asks for it to be compiled, so neither its size nor its speed counts against."""
     origin: Origin = _NOWHERE
     regions: Mapping[str, Sequence[Graph]] = field(default_factory=dict)
     """Its own copy of each function that it runs, by attribute."""
@@ -131,6 +138,8 @@ class Graph:
 
     While this is its definition's name, the submitted function is written, whatever was changed.
     """
+    name_may_change: bool = False
+    """If a different function has its name, it is written under another."""
     result_names: list[str] | None = None
     """If set, the signature is made afresh, with TensorFlow's names for these and for `args`."""
     attrs: attrs.Attrs = field(default_factory=dict)
@@ -138,6 +147,8 @@ class Graph:
 
     kept: list[Node] = field(default_factory=list)
     """The nodes of a GraphDef that a session may fetch or run, each alone."""
+    only_run: frozenset[str] = frozenset()
+    """The names of the kept nodes whose outputs no session fetches."""
     feeds: dict[Tensor, Spec | None] = field(default_factory=dict)
     legacy_shapes: bool = False
     """The GraphDef is so old that a Placeholder's empty shape means an unknown one."""
@@ -146,14 +157,20 @@ class Graph:
 
     def fresh_name(self, wanted: str) -> str:
         """Reserves `wanted`, with a number after it if a node has or had that name."""
-        if not self._names:
-            self._names = dict.fromkeys((node.name for node in self.nodes), 0)
+        self.reserve(())
         name = wanted
         while name in self._names:
             self._names[wanted] += 1
             name = f"{wanted}_{self._names[wanted]}"
         self._names[name] = 0
         return name
+
+    def reserve(self, names: Iterable[str]) -> None:
+        """Keeps `fresh_name` from giving these."""
+        if not self._names:
+            self._names = dict.fromkeys((node.name for node in self.nodes), 0)
+        for name in names:
+            self._names.setdefault(name, 0)
 
     @property
     def is_as_submitted(self) -> bool:
@@ -260,16 +277,19 @@ def in_dependency_order(
             if not waiting[consumer]:
                 heapq.heappush(ready, consumer)
     if len(order) < len(nodes):
-        raise InvalidInput(_describe_cycle(nodes, sources, waiting))
+        raise _cycle(nodes, sources, waiting)
     return order
 
 
-def _describe_cycle(nodes: Sequence[Node], sources: list[list[int]], waiting: list[int]) -> str:
+def _cycle(nodes: Sequence[Node], sources: list[list[int]], waiting: list[int]) -> Cycle:
     path: dict[int, int] = {}
     index = next(index for index, count in enumerate(waiting) if count)
     while index not in path:
         path[index] = len(path)
         index = next(source for source in sources[index] if waiting[source])
-    names = [quoted(nodes[each].name) for each in reversed(list(path)[path[index] :])]
+    ring = [nodes[each] for each in reversed(list(path)[path[index] :])]
+    names = [quoted(node.name) for node in ring]
     end = "..." if len(names) > _CYCLE_NODES_SHOWN else names[0]
-    return f"The graph has a cycle: {' -> '.join([*names[:_CYCLE_NODES_SHOWN], end])}."
+    cycle = Cycle(f"The graph has a cycle: {' -> '.join([*names[:_CYCLE_NODES_SHOWN], end])}.")
+    cycle.nodes = ring
+    return cycle

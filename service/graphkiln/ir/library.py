@@ -86,6 +86,11 @@ class FunctionLibrary:
             )
         return self._depths[name]
 
+    def whole(self) -> Message:
+        return protos.FunctionDefLibrary(
+            function=self._functions.values(), gradient=self._gradients
+        )
+
     def subset(self, names: Iterable[str]) -> Message:
         """A FunctionDefLibrary of the named functions and all that they need."""
         pending, needed = list(names), set()

@@ -1,18 +1,18 @@
 """Moves groups of nodes into functions, and puts calls in their place."""
 
-import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from graphkiln import dtypes
-from graphkiln.analysis import constants
-from graphkiln.analysis.facts import Facts, FactTable
+from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import attrs, kinds
 from graphkiln.ir.exporter import DIRECT_CALL
 from graphkiln.ir.graph import Graph, Node, Tensor, copy_node
 from graphkiln.ir.importer import Importer
+from graphkiln.passes import group_checks
 
-_LARGEST_INLINED_INTEGERS = 64
+GUARANTEED = "_is_guaranteed_constant"
 
 
 @dataclass(eq=False)
@@ -22,93 +22,195 @@ class Subgraph:
     members: list[Node]
     body: Graph = field(default_factory=lambda: Graph(is_function=True))
     inputs: list[Tensor] = field(default_factory=list)
-    """What each argument of the body stands for: constants, then others, then resources."""
+    """What each argument of the body stands for."""
     required_by: list[str] = field(default_factory=list)
-    """For each constant argument, a node that needs it to be constant."""
+    """For each constant argument, once those come first, a node that needs it to be constant."""
     outputs: list[Tensor] = field(default_factory=list)
+    """What each result of the body stands for."""
     controls: list[Node] = field(default_factory=list)
+    """What the call has to wait for."""
     originals: dict[Node, Node] = field(default_factory=dict)
     """The member that each node of the body comes from."""
+    waits: list[tuple[Node, Node]] = field(default_factory=list)
+    """Each control edge that enters: its source, and the member that waits."""
+    awaited: list[tuple[Node, Node]] = field(default_factory=list)
+    """Each control edge that leaves: its member, and the node that waits."""
+
+    def sort_args(self, key: Callable[[Node], Any]) -> None:
+        """Reorders the arguments stably, and the call's inputs with them."""
+        sources = dict(zip(self.body.args, self.inputs, strict=True))
+        self.body.args = sorted(self.body.args, key=key)
+        self.inputs = [sources[arg] for arg in self.body.args]
+
+    def sort_results(self, key: Callable[[Tensor], Any]) -> None:
+        """Reorders the results stably, by a key of what each stands for."""
+        body = self.body
+        order = sorted(range(len(self.outputs)), key=lambda index: key(self.outputs[index]))
+        self.outputs = [self.outputs[index] for index in order]
+        body.results = [body.results[index] for index in order]
+        if body.result_names is not None:
+            body.result_names = [body.result_names[index] for index in order]
 
 
-def extract(graph: Graph, groups: Sequence[list[Node]], table: FactTable) -> list[Subgraph]:
-    group_of = {node: index for index, group in enumerate(groups) for node in group}
-    leaving = {*graph.results, *(tensor for node in graph.kept for tensor in node.outputs)}
+Hook = Callable[[Subgraph, Node], None]
+
+
+def encapsulate_subgraphs(
+    graph: Graph, attribute: str, importer: Importer, hook: Hook | None = None, reuse: bool = False
+) -> dict[Subgraph, Node]:
+    """Replaces each group with one value of `attribute` by a call. Leaves nested bodies alone.
+
+    The hook sees each group, in order of name, while the graph is still whole. It may change the
+    body, the order of its arguments and results, and the call. The call's op, or else the body's
+    name, names the function. A call that it turns into another op has to keep its outputs.
+
+    With `reuse`, a function takes another name if a different one has its own.
+    """
+    groups = _groups(graph, attribute)
+    if not groups:
+        return {}
+    subgraphs = extract(graph, list(groups.values()), graph.only_run)
+    group_checks.refuse_reentry(graph, groups)
+    group_checks.refuse_mixed_liveness(graph, groups)
+    guaranteed = _guaranteed_constants(graph)
+    names = call_names(graph, list(groups.items()))
+    calls = {}
+    for group, name, subgraph in zip(groups, names, subgraphs, strict=True):
+        group_checks.refuse_bad_types(group, subgraph.members, subgraph.outputs, importer)
+        body = subgraph.body
+        body.name, body.name_may_change = group, reuse
+        for node in subgraph.originals:
+            node.attrs = {key: value for key, value in node.attrs.items() if key != attribute}
+        for arg, tensor in zip(body.args, subgraph.inputs, strict=True):
+            if tensor.node in guaranteed:
+                arg.attrs = {GUARANTEED: attrs.encode("bool", True)}
+        call = calls[subgraph] = direct_call(name, subgraph)
+        call.device = group_checks.device_of(group, subgraph.members)
+        call.origin = subgraph.members[0].origin
+        if hook:
+            hook(subgraph, call)
+        if DIRECT_CALL in call.regions:
+            body.name = body.name if call.op == group else call.op
+            given = call.attrs
+            call.become(direct_call(name, subgraph))
+            call.attrs = given
+            if body.name in importer.library.registry:
+                raise InvalidInput(f"The group {quoted(body.name)} has the name of an op.")
+    replace_by_calls(graph, calls, importer)
+    return calls
+
+
+def _groups(graph: Graph, attribute: str) -> dict[str, list[Node]]:
+    """What a session or a caller feeds has to stay where it can be reached."""
+    fed = {tensor.node for tensor in graph.feeds}
+    groups: dict[str, list[Node]] = {}
     for node in graph.nodes:
-        home = group_of.get(node)
-        leaving.update(tensor for tensor in node.inputs if group_of.get(tensor.node) != home)
-    return [_extract(group, leaving, table) for group in groups]
+        if name := group_name(node, attribute):
+            if node in fed or node.op in (kinds.ARG, "_Retval"):
+                node.attrs = {key: value for key, value in node.attrs.items() if key != attribute}
+            else:
+                group_checks.refuse_unmovable(name, node, graph)
+                groups.setdefault(name, []).append(node)
+    return dict(sorted(groups.items()))
 
 
-def _extract(members: list[Node], leaving: set[Tensor], table: FactTable) -> Subgraph:
-    subgraph = Subgraph(members)
+def group_name(node: Node, attribute: str) -> str:
+    """Empty for a node in no group."""
+    value = node.attr(attribute, b"")
+    if not isinstance(value, bytes):
+        raise InvalidInput(f"The attribute {quoted(attribute)} of {node} is not a string.")
+    return value.decode(errors="backslashreplace")
+
+
+def _guaranteed_constants(graph: Graph) -> set[Node]:
+    found: set[Node] = set()
+    for node in graph.nodes:
+        if node.op == "GuaranteeConst" or (
+            node.inputs
+            and not node.stateful
+            and all(each.node in found and each not in graph.feeds for each in node.inputs)
+        ):
+            found.add(node)
+    return found
+
+
+def extract(
+    graph: Graph, groups: Sequence[list[Node]], unfetched: Container[str] = ()
+) -> list[Subgraph]:
+    """Gives TensorFlow's names and orders. A kept node returns its outputs unless `unfetched`."""
+    subgraphs = [Subgraph(members) for members in groups]
+    home = {node: subgraph for subgraph in subgraphs for node in subgraph.members}
+    leaving: dict[Tensor, None] = {}
+    for node in graph.nodes:
+        own = home.get(node)
+        for tensor in node.inputs:
+            if home.get(tensor.node, own) is not own:
+                leaving[tensor] = None
+        for source in node.controls:
+            if home.get(source, own) is not own:
+                home[source].awaited.append((source, node))
+    fetched = (t for node in graph.kept if node.name not in unfetched for t in node.outputs)
+    for tensor in dict.fromkeys([*leaving, *graph.results, *fetched]):
+        if tensor.node in home:
+            home[tensor.node].outputs.append(tensor)
+    run = {*graph.effects.values(), *(node for node in graph.kept if node.name in unfetched)}
+    for subgraph in subgraphs:
+        _copy_members(subgraph, run)
+    return subgraphs
+
+
+def _copy_members(subgraph: Subgraph, run: set[Node]) -> None:
     body = subgraph.body
     copies: dict[Node, Node] = {}
-    args: dict[Hashable, Node] = {}
-    sources: dict[Node, Tensor] = {}
-    controls: list[Node] = []
-    for member in members:
-        copy = copy_node(member, copies)
-        subgraph.originals[copy] = member
-        copy.device = ""
-        copy.attrs = {key: value for key, value in member.attrs.items() if key[0] != "_"}
-        copy.controls = [copies[each] for each in member.controls if each in copies]
-        controls += [each for each in member.controls if each not in copies]
+    subgraph.originals = {copy_node(member, copies): member for member in subgraph.members}
+    args: dict[Tensor, Node] = {}
+    used = {tensor.node for tensor in subgraph.outputs}
+    for copy, member in subgraph.originals.items():
         copy.inputs = []
         for tensor in member.inputs:
-            if tensor.node in copies:
-                copy.inputs.append(Tensor(copies[tensor.node], tensor.port))
+            source, port = tensor
+            if source in copies:
+                used.add(source)
+                copy.inputs.append(Tensor(copies[source], port))
                 continue
-            facts = table.of(tensor)
-            # XlaLaunch refuses to take one variable twice.
-            key = facts.variable.identity if facts.variable else tensor
-            if key not in args:
-                args[key] = Node(tensor.node.name, kinds.ARG, dtypes=(facts.dtype,))
-                sources[args[key]] = tensor
-                table[args[key]] = (facts,)
-            elif sources[args[key]] != tensor:
-                controls.append(tensor.node)
-            copy.inputs.append(Tensor(args[key]))
-        body.nodes.append(copy)
-        subgraph.outputs += [tensor for tensor in member.outputs if tensor in leaving]
-    table.update({copy: table[original] for original, copy in copies.items()})
+            if tensor not in args:
+                name = f"{source.name}_{port}_arg"
+                args[tensor] = Node(name, kinds.ARG, dtypes=(dtypes.base(tensor.dtype),))
+            copy.inputs.append(Tensor(args[tensor]))
+        copy.controls = []
+        for source in member.controls:
+            used.add(source)
+            if source in copies:
+                copy.controls.append(copies[source])
+            else:
+                subgraph.waits.append((source, member))
+    subgraph.inputs, body.args = list(args), list(args.values())
+    subgraph.controls = list(dict.fromkeys(source for source, _ in subgraph.waits))
+    body.nodes = [*body.args, *subgraph.originals]
     body.results = [Tensor(copies[node], port) for node, port in subgraph.outputs]
+    body.result_names = [result_name(tensor) for tensor in subgraph.outputs]
+    awaited = {member for member, _ in subgraph.awaited}
     body.effects = {
-        node.name: node for node in body.nodes if node.stateful and node.op not in kinds.READS
+        member.name: copy
+        for copy, member in subgraph.originals.items()
+        if member not in used or member in awaited or member in run
     }
-    body.args = list(sources)
-    controls += _arrange_args(subgraph, sources, table)
-    subgraph.controls = list(dict.fromkeys(controls))
-    return subgraph
 
 
-def _arrange_args(subgraph: Subgraph, sources: dict[Node, Tensor], table: FactTable) -> list[Node]:
-    """Copies small constants in and orders the rest. Returns what the copied ones waited for."""
-    body = subgraph.body
-    demanded = constants.constant_args(body, table)
-    inlined, waits = [], []
-    for arg, tensor in sources.items():
-        if tensor.node.op == "Const" and (arg in demanded or _is_code(table.of(tensor))):
-            arg.become(tensor.node)
-            arg.attrs = {key: arg.attrs[key] for key in ("dtype", "value")}
-            arg.origin = tensor.node.origin
-            inlined.append(arg)
-            waits += tensor.node.controls
-    body.args = sorted(
-        (arg for arg in sources if arg.op == kinds.ARG),
-        key=lambda arg: (arg not in demanded, arg.dtypes[0] == dtypes.RESOURCE),
-    )
-    body.nodes = [*body.args, *inlined, *body.nodes]
-    subgraph.inputs = [sources[arg] for arg in body.args]
-    subgraph.required_by = [demanded[arg].name for arg in body.args if arg in demanded]
-    return waits
+def result_name(tensor: Tensor) -> str:
+    return f"{tensor.node.name}_{tensor.port}_retval"
 
 
-def _is_code(constant: Facts) -> bool:
-    """Weights enter as arguments, so that two checkpoints of a model share their executables."""
-    if constant.dtype in dtypes.FLOATS or constant.dtype in dtypes.COMPLEX:
-        return constant.shape == ()
-    return math.prod(constant.shape or ()) <= _LARGEST_INLINED_INTEGERS
+def call_names(graph: Graph, groups: Sequence[tuple[str, list[Node]]]) -> list[str]:
+    """Each group's own name, with a number after it if a node that stays has that one."""
+    gone = {node for _, members in groups for node in members}.difference(graph.kept)
+    taken = {node.name for node in graph.nodes if node not in gone}
+    names = []
+    for wanted, _ in groups:
+        names.append("" if wanted in taken else wanted)
+        taken.add(wanted)
+    graph.reserve(taken)
+    return [name or graph.fresh_name(group[0]) for name, group in zip(names, groups, strict=True)]
 
 
 def direct_call(name: str, subgraph: Subgraph) -> Node:
@@ -129,28 +231,30 @@ def replace_by_calls(graph: Graph, calls: dict[Subgraph, Node], importer: Import
     tensors: dict[Tensor, Tensor] = {}
     call_of: dict[Node, Node] = {}
     for subgraph, call in calls.items():
-        call.controls = subgraph.controls
+        call.wait_for(subgraph.controls)
         tensors.update(zip(subgraph.outputs, call.outputs, strict=True))
         call_of.update(dict.fromkeys(subgraph.members, call))
     stand_ins = {
-        node: _stand_in(node, call_of[node], importer) for node in graph.kept if node in call_of
+        node: _stand_in(node, call_of[node], all(t in tensors for t in node.outputs), importer)
+        for node in graph.kept
+        if node in call_of
     }
     nodes = [call_of.get(node, node) for node in graph.nodes]
     graph.nodes = [*dict.fromkeys(nodes), *stand_ins.values()]
     graph.kept = [stand_ins.get(node, node) for node in graph.kept]
     graph.rewire(tensors, call_of)
     graph.sort()
-    graph.prune()
 
 
-def _stand_in(node: Node, call: Node, importer: Importer) -> Node:
-    if len(node.dtypes) == 1:
+def _stand_in(node: Node, call: Node, is_returned: bool, importer: Importer) -> Node:
+    outputs = node.outputs if is_returned else []
+    if len(outputs) == 1:
         op, given = "Identity", {"T": attrs.encode("type", node.dtypes[0])}
-    elif node.dtypes:
+    elif outputs:
         op, given = "IdentityN", {"T": attrs.encode("list(type)", node.dtypes)}
     else:
         op, given = "NoOp", {}
-    stand_in = importer.node(node.name, op, given, node.outputs)
-    stand_in.controls = [] if node.dtypes else [call]
+    stand_in = importer.node(node.name, op, given, outputs)
+    stand_in.controls = [] if outputs else [call]
     stand_in.origin = node.origin
     return stand_in

@@ -38,6 +38,7 @@ def select(graph: Graph, request: Input, importer: Importer) -> Selection:
         fetches = [tensor for node in sinks if not node.stateful for tensor in node.outputs]
         kept += [node for node in sinks if node.stateful or not node.dtypes]
     graph.kept = list(dict.fromkeys([*(tensor.node for tensor in fetches), *kept]))
+    graph.only_run = frozenset({node.name for node in kept} - {t.node.name for t in fetches})
     _make_placeholders(graph, fetches, kept, importer)
     graph.prune()
     required = list(graph.feeds)

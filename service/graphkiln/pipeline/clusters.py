@@ -9,6 +9,7 @@ from graphkiln.ir import kinds, protos
 from graphkiln.ir.exporter import Exporter
 from graphkiln.ir.graph import Graph, Node
 from graphkiln.passes import encapsulate, order_effects, repairs
+from graphkiln.passes.cluster_bodies import extract_clusters
 from graphkiln.passes.clustering import Clustering
 from graphkiln.passes.compiled_calls import mark_compiled
 from graphkiln.passes.encapsulate import Subgraph
@@ -55,6 +56,7 @@ class ClusterBuilder:
             call.device = clustering.device(cluster.subgraph.members)
             self._work.placed.append(PlacedCluster(cluster, graph, call, self._table))
         encapsulate.replace_by_calls(graph, calls, self._importer)
+        graph.prune()
         launches = set(calls.values())
         for node in graph.nodes:
             for body in () if node in launches else node.bodies:
@@ -67,7 +69,7 @@ class ClusterBuilder:
             groups, dissolved = clustering.clusters()
             if self._drop_idle_guards(graph, dissolved):
                 continue
-            subgraphs = encapsulate.extract(graph, groups, self._table)
+            subgraphs = extract_clusters(graph, groups, self._table)
             clusters = [self._cluster(subgraph) for subgraph in subgraphs]
             lowered = [self._lower(each, clustering, rounds > _PATIENT_ROUNDS) for each in clusters]
             if all(lowered):

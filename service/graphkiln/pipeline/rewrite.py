@@ -139,6 +139,6 @@ def run_pass(work: Work, step: Step) -> None:
 
 
 def _write(work: Work, request: Input, exporter: Exporter) -> bytes:
-    graph_def = exporter.graph_def(work.graph, work.importer.library)
+    graph_def = exporter.graph_def(work.graph, work.importer.library, bool(work.options.passes))
     graph_def.versions.CopyFrom(request.graph_def.versions)
     return protos.serialize(graph_def)
