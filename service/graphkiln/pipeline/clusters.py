@@ -1,6 +1,5 @@
 """Clusters a graph, lowers each cluster, and clusters again without what XLA refuses."""
 
-import re
 import time
 from collections.abc import Hashable
 
@@ -18,10 +17,7 @@ from graphkiln.pipeline.lowering import Lowered
 from graphkiln.pipeline.work import Cluster, PlacedCluster, Work
 from graphkiln.tf_bridge.lowering import LoweringError
 
-_BLAMED = re.compile(r"\{\{node kiln(\d+)\}\}")
-_TENSORFLOW_MARKUP = re.compile(r"\{\{[^}]*\}\}|\[\[.*|Stack trace.*", re.DOTALL)
 _PATIENT_ROUNDS = 16
-_LONGEST_CAUSE = 300
 
 
 def cluster(work: Work) -> None:
@@ -119,21 +115,19 @@ class ClusterBuilder:
                 self._work.progress(f"lowering a cluster of {len(subgraph.members)} ops")
                 self._lowered[key] = lowering.lower(*key, self._work.cache)
         except LoweringError as error:
-            cause = " ".join(_TENSORFLOW_MARKUP.sub("", str(error)).split())[:_LONGEST_CAUSE]
-            blamed = subgraph.members if impatient else self._blamed(subgraph, str(error))
-            clustering.refuse(blamed, Refusal("lowering_failed", f"XLA refused it: {cause}"))
+            blamed = subgraph.members if impatient else self._blamed(subgraph, error)
+            clustering.refuse(blamed, Refusal("lowering_failed", error.reason))
             return False
         finally:
             self._work.lowering_seconds += time.perf_counter() - started
         cluster.lowered = self._lowered[key]
         return True
 
-    def _blamed(self, subgraph: Subgraph, message: str) -> list[Node]:
+    def _blamed(self, subgraph: Subgraph, error: LoweringError) -> list[Node]:
         """The op that the error names and its twins; failing that, the likeliest suspects."""
         nodes = subgraph.body.nodes
-        # An error inside a branch or a loop names the outermost node last.
-        positions = [int(each) for each in _BLAMED.findall(message) if int(each) < len(nodes)]
-        named = subgraph.originals.get(nodes[positions[-1]]) if positions else None
+        position = error.blamed(len(nodes))
+        named = None if position is None else subgraph.originals.get(nodes[position])
         if named is None or named.op in kinds.PLUMBING:
             return [node for node in subgraph.members if node.regions] or subgraph.members
         if named.regions:

@@ -1,6 +1,8 @@
 """Lowers a function to StableHLO with TensorFlow's XLA kernels."""
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -11,10 +13,24 @@ from graphkiln.errors import InvalidInput
 from graphkiln.specs import Spec
 
 _DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"
+_BLAMED = re.compile(r"\{\{node kiln(\d+)\}\}")
+_TENSORFLOW_MARKUP = re.compile(r"\{\{[^}]*\}\}|\[\[.*|Stack trace.*", re.DOTALL)
+_LONGEST_CAUSE = 300
 
 
 class LoweringError(InvalidInput):
     """XLA refused the function. The message is TensorFlow's."""
+
+    @property
+    def reason(self) -> str:
+        cause = " ".join(_TENSORFLOW_MARKUP.sub("", str(self)).split())
+        return f"XLA refused it: {cause[:_LONGEST_CAUSE]}"
+
+    def blamed(self, nodes: int) -> int | None:
+        """The position that it names among the `nodes` of a canonical function."""
+        # An error inside a branch or a loop names the outermost node last.
+        positions = [int(each) for each in _BLAMED.findall(str(self)) if int(each) < nodes]
+        return positions[-1] if positions else None
 
 
 def to_stablehlo(library: bytes, specs: Sequence[Spec]) -> str:
@@ -24,15 +40,9 @@ def to_stablehlo(library: bytes, specs: Sequence[Spec]) -> str:
     kernel would like to be constant.
     """
     functions = function_pb2.FunctionDefLibrary.FromString(library).function
-    with context.eager_mode():
-        eager = context.context()
-        added = []
-        try:
-            for function in functions:
-                if not eager.has_function(function.signature.name):
-                    eager.add_function_def(function)
-                    added.append(function.signature.name)
-            text: bytes = eager.get_compiler_ir(
+    try:
+        with registered(functions):
+            text: bytes = context.context().get_compiler_ir(
                 device_name=_DEVICE,
                 platform_name=None,
                 function_name=functions[-1].signature.name,
@@ -40,12 +50,21 @@ def to_stablehlo(library: bytes, specs: Sequence[Spec]) -> str:
                 captured_inputs=[_variable(spec) for spec in specs if spec.is_variable],
                 stage="stablehlo",
             )
-        except (ValueError, tf.errors.OpError) as error:
-            raise LoweringError(str(error)) from None
-        finally:
-            for name in added:
-                eager.remove_function(name)
+    except (ValueError, tf.errors.OpError) as error:
+        raise LoweringError(str(error)) from None
     return text.decode()
+
+
+@contextlib.contextmanager
+def registered(functions: Iterable[Any]) -> Iterator[None]:
+    """Lends FunctionDefs to the eager context. A name that it has must stand for the same one."""
+    with context.eager_mode(), contextlib.ExitStack() as added:
+        eager = context.context()
+        for function in functions:
+            if not eager.has_function(function.signature.name):
+                eager.add_function_def(function)
+                added.callback(eager.remove_function, function.signature.name)
+        yield
 
 
 def _tensor_spec(spec: Spec) -> Any:
