@@ -116,7 +116,8 @@ PASSES = {
     ),
     "rearrange-arguments": Pass(
         "passes.rearrange:rearrange_arguments",
-        "Puts the resources of If and While last, and removes their resource results.",
+        "Puts the resources of branches, loops and calls last, and removes their resource results.",
+        {"xla-only": "false"},
     ),
     "launch": Pass(
         "passes.launch:build_launches",
