@@ -10,7 +10,7 @@ from graphkiln.compiler.gpus import GPUS
 from graphkiln.compiler.targets import TARGETS
 from graphkiln.errors import InvalidInput
 from graphkiln_client.v1 import kiln_pb2 as pb
-from tests.service.graphs import layer
+from tests.service.graphs import FLOAT, layer, node, placeholder
 from tests.service.running import COMMAND, clean_environment
 
 Y = {"fetch": "y", "policy": "all"}
@@ -108,3 +108,17 @@ def test_the_command_writes_the_extras_of_a_described_gpu(server, tmp_path):
     )
     assert same["cached"]
     assert "A40" in same["artifacts"][-1]["fingerprint"]
+
+
+def test_a_placed_cluster_is_compiled_only_for_its_kind_of_device(server):
+    graph = placeholder("x", 3, 3)
+    for name, device in {"on_cpu": "/cpu:0", "on_gpu": "/gpu:0"}.items():
+        graph += node(name, "MatMul", "x", "x", attrs=f'{FLOAT} device: "{device}"')
+    compilation = server.compile(graph, policy="all", target=["cpu", "cuda:sm_80"])
+    nodes = {each["name"]: each["nodes"] for each in compilation["report"]["clusters"]}
+    executables = [each for each in compilation["artifacts"] if each["kind"] == "executable"]
+    assert not compilation["failures"]
+    assert sorted((nodes[each["cluster"]], each["target"]) for each in executables) == [
+        (["on_cpu"], "cpu"),
+        (["on_gpu"], "cuda:sm_80"),
+    ]

@@ -1,7 +1,7 @@
 """The asyncio client."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar
 
@@ -55,6 +55,29 @@ class AsyncClient:
     async def specialize(self, request: kiln_pb2.SpecializeRequest) -> kiln_pb2.SpecializeResponse:
         """As `Client.specialize`."""
         return await self._run(self._requests.specialize, self._requests.timeout, request)
+
+    async def inspect(
+        self,
+        graph: bytes | Message,
+        options: kiln_pb2.CompileOptions | None = None,
+        *,
+        constants: Sequence[str] = (),
+        stages: Sequence[str] = (),
+    ) -> kiln_pb2.InspectFunctionResponse:
+        """As `Client.inspect`."""
+        return await self._run(
+            self._requests.inspect, self._requests.timeout, graph, options, constants, stages
+        )
+
+    async def extract(
+        self,
+        graph: bytes | Message,
+        options: kiln_pb2.CompileOptions | None = None,
+        *,
+        name: str = "",
+    ) -> kiln_pb2.ExtractFunctionResponse:
+        """As `Client.extract`."""
+        return await self._run(self._requests.extract, self._requests.timeout, graph, options, name)
 
     async def blob(self, digest: str) -> bytes:
         """As `Client.blob`."""

@@ -1,6 +1,6 @@
 """The blocking client."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from google.protobuf.message import Message
@@ -52,6 +52,31 @@ class Client:
     def specialize(self, request: kiln_pb2.SpecializeRequest) -> kiln_pb2.SpecializeResponse:
         """Compiles one cluster for exact shapes and constants."""
         return self._requests.specialize(Operation(self._requests.timeout), request)
+
+    def inspect(
+        self,
+        graph: bytes | Message,
+        options: kiln_pb2.CompileOptions | None = None,
+        *,
+        constants: Sequence[str] = (),
+        stages: Sequence[str] = (),
+    ) -> kiln_pb2.InspectFunctionResponse:
+        """Returns one function's signature, whether it compiles whole, and its IR at `stages`.
+
+        Each of `constants` is an argument's position and its value in JSON, such as `1=[4,-1]`.
+        """
+        operation = Operation(self._requests.timeout)
+        return self._requests.inspect(operation, graph, options, constants, stages)
+
+    def extract(
+        self,
+        graph: bytes | Message,
+        options: kiln_pb2.CompileOptions | None = None,
+        *,
+        name: str = "",
+    ) -> kiln_pb2.ExtractFunctionResponse:
+        """Returns a function of the graph's library, or makes one called `name` of a subgraph."""
+        return self._requests.extract(Operation(self._requests.timeout), graph, options, name)
 
     def blob(self, digest: str) -> bytes:
         """Returns a graph or an artifact, checked against its digest.

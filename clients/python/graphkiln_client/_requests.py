@@ -1,11 +1,12 @@
 """What each of the client's methods does, for both the blocking and the asyncio client."""
 
+import copy
 import functools
 import importlib.metadata
 import os
 import re
-from collections.abc import Callable
-from typing import TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 from google.protobuf.message import Message
 
@@ -15,6 +16,7 @@ from graphkiln_client._errors import KilnError
 from graphkiln_client.v1 import kiln_pb2 as pb
 
 _Result = TypeVar("_Result", pb.Compilation, pb.SpecializeResponse)
+_AboutInput = pb.CompileRequest | pb.InspectFunctionRequest | pb.ExtractFunctionRequest
 
 _DEFAULT_SERVER = "127.0.0.1:8081"
 _RECALL_SECONDS = 1.0
@@ -74,6 +76,29 @@ class Requests:
             pb.SpecializeResponse,
             lambda: self._specialize(operation, request),
         )
+
+    def inspect(
+        self,
+        operation: Operation,
+        graph: bytes | Message,
+        options: pb.CompileOptions | None,
+        constants: Sequence[str],
+        stages: Sequence[str],
+    ) -> pb.InspectFunctionResponse:
+        request = pb.InspectFunctionRequest(options=options, constants=constants, stages=stages)
+        answer = self._ask_about(operation, "InspectFunction", request, _serialized(graph))
+        return cast(pb.InspectFunctionResponse, answer)
+
+    def extract(
+        self,
+        operation: Operation,
+        graph: bytes | Message,
+        options: pb.CompileOptions | None,
+        name: str,
+    ) -> pb.ExtractFunctionResponse:
+        request = pb.ExtractFunctionRequest(options=options, name=name)
+        answer = self._ask_about(operation, "ExtractFunction", request, _serialized(graph))
+        return cast(pb.ExtractFunctionResponse, answer)
 
     def blob(self, operation: Operation, digest: str) -> bytes:
         _check_digest("digest", digest)
@@ -149,22 +174,40 @@ class Requests:
         content: bytes,
         debug_info: Callable[[], bytes],
     ) -> pb.Compilation:
+        response = self._ask_by_digest(operation, "Compile", by_digest, content, debug_info)
+        return cast(pb.Compilation, response.compilation)
+
+    def _ask_about(
+        self, operation: Operation, method: str, request: _AboutInput, content: bytes
+    ) -> Any:
+        request.digest = digest_of(content)
+        return self._connection.retrying(
+            operation, lambda: self._ask_by_digest(operation, method, request, content)
+        )
+
+    def _ask_by_digest(
+        self,
+        operation: Operation,
+        method: str,
+        by_digest: _AboutInput,
+        content: bytes,
+        debug_info: Callable[[], bytes] = bytes,
+    ) -> Any:
+        """Sends the content only if the service lacks it."""
         try:
-            response = self._connection.ask(operation, "Compile", by_digest)
+            return self._connection.ask(operation, method, by_digest)
         except KilnError as error:
             if error.code != "NOT_FOUND":
                 raise
-            request = pb.CompileRequest()
-            request.CopyFrom(by_digest)
-            # Stack traces are not worth a message that the service would refuse for its size.
-            if len(debug_info()) <= _MAX_DEBUG_INFO_BYTES:
-                request.debug_info = debug_info()
-            if len(content) <= _MAX_INLINE_BYTES:
-                request.content = content
-            else:
-                self._upload(operation, content)
-            response = self._connection.ask(operation, "Compile", request)
-        return cast(pb.Compilation, response.compilation)
+        request = copy.deepcopy(by_digest)
+        # Stack traces are not worth a message that the service would refuse for its size.
+        if isinstance(request, pb.CompileRequest) and len(debug_info()) <= _MAX_DEBUG_INFO_BYTES:
+            request.debug_info = debug_info()
+        if len(content) <= _MAX_INLINE_BYTES:
+            request.content = content
+        else:
+            self._upload(operation, content)
+        return self._connection.ask(operation, method, request)
 
     def _specialize(
         self, operation: Operation, request: pb.SpecializeRequest

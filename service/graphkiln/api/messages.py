@@ -9,9 +9,13 @@ from google.protobuf.message import Message
 
 from graphkiln.compiler.builds import EXTRAS
 from graphkiln.compiler.targets import NO_TARGET, parse_targets
+from graphkiln.errors import InvalidInput
 from graphkiln.options import Options, check_choice
 from graphkiln.pass_list import FORMS, PASSES, steps_of
 from graphkiln_client.v1 import kiln_pb2
+
+INSPECTION_OPTIONS = ("input_format", "function", "args", "aliases", "semantics", "targets")
+EXTRACTION_OPTIONS = ("input_format", "function", "fetches", "feeds", "keep", "signature")
 
 
 def options_from(message: kiln_pb2.CompileOptions, offered: Sequence[str]) -> Options:
@@ -31,6 +35,15 @@ def extras_from(kinds: Sequence[str]) -> tuple[str, ...]:
     for kind in kinds:
         check_choice("extra artifact", kind, EXTRAS)
     return tuple(kind for kind in EXTRAS if kind in kinds)
+
+
+def check_applicable(options: Options, applicable: Sequence[str]) -> None:
+    """An option that would be ignored is a mistake."""
+    for each in dataclasses.fields(options):
+        if each.name not in applicable and getattr(options, each.name) != each.default:
+            raise InvalidInput(
+                f"The option `{each.name}` does not apply here; {', '.join(applicable)} do."
+            )
 
 
 def options_message(options: Options) -> kiln_pb2.CompileOptions:

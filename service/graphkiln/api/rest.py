@@ -18,7 +18,7 @@ from starlette.requests import ClientDisconnect
 from graphkiln.api import problems
 from graphkiln.api.messages import listed_passes
 from graphkiln.api.metrics import CallMetrics
-from graphkiln.api.queries import CompileQuery, GraphQuery
+from graphkiln.api.queries import CompileQuery, ExtractQuery, GraphQuery, InspectQuery
 from graphkiln.api.rendering import JsonRenderer
 from graphkiln.api.schemas import json_content
 from graphkiln.api.service import MAX_MESSAGE_BYTES, Service, check_size
@@ -31,6 +31,7 @@ T = TypeVar("T")
 
 _BINARY = "application/octet-stream"
 _FILE = {"content": {_BINARY: {"schema": {"type": "string", "format": "binary"}}}}
+_FILE_BODY = {"requestBody": {"required": True, **_FILE}}
 _COMPILATION = json_content(kiln_pb2.Compilation.DESCRIPTOR)
 _PROBLEM = {
     "description": "An RFC 9457 problem document",
@@ -68,7 +69,7 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
         "/compilations",
         name="Compile",
         responses={200: _COMPILATION, 202: _COMPILATION},
-        openapi_extra={"requestBody": {"required": True, **_FILE}},
+        openapi_extra=_FILE_BODY,
     )
     async def compile_graph(request: Request, query: Annotated[CompileQuery, Query()]) -> Response:
         """Rewrites and compiles the file in the body."""
@@ -135,6 +136,30 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
         except (json_format.ParseError, UnicodeError) as error:
             raise InvalidInput(f"The body is not a SpecializeRequest in JSON: {error}") from error
         return await answer(await _while_connected(request, service.specialize(message)))
+
+    @router.post(
+        "/inspections",
+        name="InspectFunction",
+        responses={200: json_content(kiln_pb2.InspectFunctionResponse.DESCRIPTOR)},
+        openapi_extra=_FILE_BODY,
+    )
+    async def inspect(request: Request, query: Annotated[InspectQuery, Query()]) -> Response:
+        """Returns the signature, the compilability and the IR of one function in the body."""
+        digest = await service.upload(_body(request, service.max_input_bytes))
+        work = service.inspect(digest, query.request())
+        return await answer(await _while_connected(request, work))
+
+    @router.post(
+        "/extractions",
+        name="ExtractFunction",
+        responses={200: json_content(kiln_pb2.ExtractFunctionResponse.DESCRIPTOR)},
+        openapi_extra=_FILE_BODY,
+    )
+    async def extract(request: Request, query: Annotated[ExtractQuery, Query()]) -> Response:
+        """Returns a function of the library in the body, or makes one of a subgraph."""
+        digest = await service.upload(_body(request, service.max_input_bytes))
+        work = service.extract(digest, query.request())
+        return await answer(await _while_connected(request, work))
 
     @router.get(
         "/targets",

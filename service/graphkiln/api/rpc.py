@@ -29,14 +29,8 @@ class Servicer(KilnServicer):
     async def Compile(self, request: pb.CompileRequest, context: _Context) -> pb.CompileResponse:
         async with self._call("Compile", context):
             options = options_from(request.options, self._service.target_names)
-            if request.HasField("content"):
-                digest = await self._service.upload(in_thread(iter([request.content])))
-            elif request.HasField("digest"):
-                digest = request.digest
-            else:
-                raise InvalidInput("The request has no input: set `content` or `digest`.")
             compilation = await self._service.compile(
-                digest,
+                await self._input_digest(request),
                 options,
                 request.background,
                 job=request.job,
@@ -88,6 +82,18 @@ class Servicer(KilnServicer):
         async with self._call("ListPasses", context):
             return listed_passes()
 
+    async def InspectFunction(
+        self, request: pb.InspectFunctionRequest, context: _Context
+    ) -> pb.InspectFunctionResponse:
+        async with self._call("InspectFunction", context):
+            return await self._service.inspect(await self._input_digest(request), request)
+
+    async def ExtractFunction(
+        self, request: pb.ExtractFunctionRequest, context: _Context
+    ) -> pb.ExtractFunctionResponse:
+        async with self._call("ExtractFunction", context):
+            return await self._service.extract(await self._input_digest(request), request)
+
     async def UploadBlob(
         self, request_iterator: AsyncIterator[pb.UploadBlobRequest], context: _Context
     ) -> pb.UploadBlobResponse:
@@ -102,6 +108,15 @@ class Servicer(KilnServicer):
             _, chunks = await self._service.download(request.digest)
             async for chunk in chunks:
                 yield pb.DownloadBlobResponse(chunk=chunk)
+
+    async def _input_digest(
+        self, request: pb.CompileRequest | pb.InspectFunctionRequest | pb.ExtractFunctionRequest
+    ) -> str:
+        if request.HasField("content"):
+            return await self._service.upload(in_thread(iter([request.content])))
+        if not request.HasField("digest"):
+            raise InvalidInput("The request has no input: set `content` or `digest`.")
+        return request.digest
 
     @contextlib.asynccontextmanager
     async def _call(self, method: str, context: _Context) -> AsyncIterator[None]:

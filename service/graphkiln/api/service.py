@@ -3,14 +3,22 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from dataclasses import replace
 
 from google.protobuf.message import DecodeError
 from prometheus_client import CollectorRegistry
 
-from graphkiln.api.messages import extras_from
+from graphkiln.api.messages import (
+    EXTRACTION_OPTIONS,
+    INSPECTION_OPTIONS,
+    check_applicable,
+    extras_from,
+    options_from,
+)
 from graphkiln.api.settings import Settings
-from graphkiln.compiler.targets import NO_TARGET
+from graphkiln.compiler.targets import NO_TARGET, TARGETS
 from graphkiln.errors import InvalidInput, KilnError, NotFound
+from graphkiln.inspection.stages import STAGES
 from graphkiln.ir import protos
 from graphkiln.jobs import keys
 from graphkiln.jobs.builder import Builder
@@ -19,6 +27,7 @@ from graphkiln.jobs.compilations import Compilations
 from graphkiln.jobs.devices import find_devices
 from graphkiln.jobs.engine import Engine
 from graphkiln.jobs.executables import Executables
+from graphkiln.jobs.functions import Functions
 from graphkiln.jobs.hints import Hints
 from graphkiln.jobs.layouts import check_stacks
 from graphkiln.jobs.local_engine import LocalEngine
@@ -27,7 +36,7 @@ from graphkiln.jobs.routes import offered_targets, plan_routes
 from graphkiln.jobs.submission import Submission
 from graphkiln.jobs.warm_up import warm_up
 from graphkiln.jobs.worker import Limits
-from graphkiln.options import Options, check_layout
+from graphkiln.options import Options, check_choice, check_layout
 from graphkiln.specs import Spec
 from graphkiln.store.digests import check_digest
 from graphkiln.store.store import Store, reporting_io_errors
@@ -68,6 +77,7 @@ class Service:
         self._cache = Cache(self._store, settings.cache_size, self._engine, metrics)
         self.executables = Executables(self._cache, self._engine, metrics)
         self._builder = Builder(self._cache, self._engine, self.executables, metrics)
+        self._functions = Functions(self._cache, self._engine)
         self._hints = Hints(self._cache)
         self.compilations = Compilations(self._builder, self._hints, metrics)
         # Now, while the files on disk are those that the workers will import.
@@ -177,6 +187,40 @@ class Service:
             raise InvalidInput("Stacks need the layout `stacked`.")
         routes = plan_routes(self._engine.offers, request.targets, request.job)
         return await self._builder.specialize(request, routes, extras_from(request.artifacts))
+
+    async def inspect(
+        self, input_digest: str, request: kiln_pb2.InspectFunctionRequest
+    ) -> kiln_pb2.InspectFunctionResponse:
+        """The request's own input is not read."""
+        check_digest(input_digest)
+        options = options_from(request.options, self.target_names)
+        check_applicable(options, INSPECTION_OPTIONS)
+        if not options.wants_function:
+            raise InvalidInput(
+                "Name the function to inspect. To inspect a graph, extract it first."
+            )
+        if len(options.targets) > 1:
+            raise InvalidInput("A function is inspected for one target at a time.")
+        for stage in request.stages:
+            check_choice("stage", stage, STAGES)
+        return await self._functions.inspect(
+            input_digest,
+            # The question is what can compile, not what pays.
+            replace(options, policy="all"),
+            tuple(sorted(request.constants)),
+            tuple(stage for stage in STAGES if stage in request.stages),
+            plan_routes(self._engine.offers, options.targets or [NO_TARGET], kiln_pb2.Job()),
+        )
+
+    async def extract(
+        self, input_digest: str, request: kiln_pb2.ExtractFunctionRequest
+    ) -> kiln_pb2.ExtractFunctionResponse:
+        """The request's own input is not read."""
+        check_digest(input_digest)
+        # Nothing is compiled, so the default target need not be on offer.
+        options = options_from(request.options, TARGETS)
+        check_applicable(options, EXTRACTION_OPTIONS)
+        return await self._functions.extract(input_digest, options, request.name)
 
 
 def _check_debug_info(debug_info: bytes) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -28,6 +28,12 @@ class Backend(Protocol):
 
         `gpu` describes the card to compile for.
         """
+
+    def inspect(
+        self, source: Path, options: Options, constants: Sequence[str], stages: Sequence[str]
+    ) -> pb.InspectFunctionResponse: ...
+
+    def extract(self, source: Path, options: Options, name: str) -> pb.ExtractFunctionResponse: ...
 
     def read_blob(self, digest: str) -> bytes: ...
 
@@ -68,6 +74,20 @@ class _InProcess:
             raise JobError(compilation.error.code, compilation.error.message)
         return compilation
 
+    def inspect(
+        self, source: Path, options: Options, constants: Sequence[str], stages: Sequence[str]
+    ) -> pb.InspectFunctionResponse:
+        request = pb.InspectFunctionRequest(
+            options=options_message(options), constants=constants, stages=stages
+        )
+        digest = self._runner.run(self._upload(source))
+        return self._runner.run(self._service.inspect(digest, request))
+
+    def extract(self, source: Path, options: Options, name: str) -> pb.ExtractFunctionResponse:
+        request = pb.ExtractFunctionRequest(options=options_message(options), name=name)
+        digest = self._runner.run(self._upload(source))
+        return self._runner.run(self._service.extract(digest, request))
+
     def read_blob(self, digest: str) -> bytes:
         return self._runner.run(self._read_blob(digest))
 
@@ -78,8 +98,7 @@ class _InProcess:
         self, source: Path | bytes, options: Options, progress: Progress, job: pb.Job
     ) -> pb.Compilation:
         checked = options_from(options_message(options), self._service.target_names)
-        check_size(_size(source), self._service.max_input_bytes)
-        digest = await self._service.upload(in_thread(_chunks(source)))
+        digest = await self._upload(source)
         compilation = await self._service.compile(digest, checked, background=True, job=job)
         if not compilation.cached:
             updates = self._service.compilations.watch(compilation.id)
@@ -90,6 +109,10 @@ class _InProcess:
             compilation = await self._service.compile(digest, checked, background=False, job=job)
             compilation.cached = False
         return compilation
+
+    async def _upload(self, source: Path | bytes) -> str:
+        check_size(_size(source), self._service.max_input_bytes)
+        return await self._service.upload(in_thread(_chunks(source)))
 
     async def _read_blob(self, digest: str) -> bytes:
         _, chunks = await self._service.download(digest)
@@ -103,11 +126,22 @@ class _Remote:
     def compile(
         self, source: Path | bytes, options: Options, progress: Progress, gpu: str = ""
     ) -> pb.Compilation:
-        check_size(_size(source), MAX_INPUT_BYTES)
-        content = source if isinstance(source, bytes) else source.read_bytes()
+        content = _content(source)
         progress("waiting for the server")
         with _as_job_errors():
             return self._client.compile(content, options_message(options), job=pb.Job(gpu=gpu))
+
+    def inspect(
+        self, source: Path, options: Options, constants: Sequence[str], stages: Sequence[str]
+    ) -> pb.InspectFunctionResponse:
+        with _as_job_errors():
+            return self._client.inspect(
+                _content(source), options_message(options), constants=constants, stages=stages
+            )
+
+    def extract(self, source: Path, options: Options, name: str) -> pb.ExtractFunctionResponse:
+        with _as_job_errors():
+            return self._client.extract(_content(source), options_message(options), name=name)
 
     def read_blob(self, digest: str) -> bytes:
         return self._client.blob(digest)
@@ -122,6 +156,11 @@ def _as_job_errors() -> Iterator[None]:
         yield
     except ClientError as error:
         raise JobError(error.code, str(error)) from error
+
+
+def _content(source: Path | bytes) -> bytes:
+    check_size(_size(source), MAX_INPUT_BYTES)
+    return source if isinstance(source, bytes) else source.read_bytes()
 
 
 def _size(source: Path | bytes) -> int:

@@ -8,7 +8,7 @@ import click
 
 from graphkiln.errors import KilnError
 
-_COMMANDS = ("serve", "compile", "verify", "rewrite-model", "passes")
+_COMMANDS = ("serve", "compile", "verify", "rewrite-model", "passes", "inspect", "extract")
 
 
 class _Commands(click.Group):

@@ -58,17 +58,23 @@ def compile_ahead(stablehlo: bytes, build: Build) -> Compiled:
     check_target(build.target)
     with _diagnosed(build.target):
         module = _prepared_module(stablehlo, build.stacking)
-        if build.target != CPU:
-            config = build.description.decode() or GPUS[build.target].target_config()
-            _check_architecture(read_card(config), build.target)
-            device = _described_gpu(config)
-            compiler = _compiler(device.client.compile, module, device)
-        elif build.description:
-            device = _described_cpu(build.description)
-            compiler = _compiler(device.client.compile, module, device)
+        return _compiled(_ahead_compiler(module, build), module, build, autotuned=False)
+
+
+def make_stage(stablehlo: bytes, stage: str, build: Build) -> bytes:
+    """`stablehlo_serialized`, or `hlo` or `optimized_hlo` with or without `_serialized`."""
+    check_target(build.target)
+    with _diagnosed(build.target):
+        module = _prepared_module(stablehlo, build.stacking)
+        if stage == "stablehlo_serialized":
+            return module_to_bytecode(module)
+        if stage.startswith("optimized_"):
+            hlo = _ahead_compiler(module, build)({}).hlo_modules()[0]
         else:
-            compiler = _compiler(_cpu_client().compile_and_load, module, local_cpu())
-        return _compiled(compiler, module, build, autotuned=False)
+            hlo = _hlo(module)
+        if stage.endswith("_serialized"):
+            return bytes(hlo.as_serialized_hlo_module_proto())
+        return str(hlo.to_string()).encode()
 
 
 def compile_on_gpu(
@@ -204,6 +210,18 @@ def _diagnosed(target: str) -> Iterator[None]:
 def _check_architecture(card: Card, target: str) -> None:
     if card.target != target:
         raise CompileError(f"The {card.name} is {card.target}, not {target}.")
+
+
+def _ahead_compiler(module: Any, build: Build) -> _Compiler:
+    if build.target != CPU:
+        config = build.description.decode() or GPUS[build.target].target_config()
+        _check_architecture(read_card(config), build.target)
+        device = _described_gpu(config)
+    elif build.description:
+        device = _described_cpu(build.description)
+    else:
+        return _compiler(_cpu_client().compile_and_load, module, local_cpu())
+    return _compiler(device.client.compile, module, device)
 
 
 def _compiler(method: Any, module: Any, device: Any, flags: _Flags | None = None) -> _Compiler:

@@ -8,6 +8,7 @@ from pathlib import Path
 import graphkiln
 from graphkiln.compiler.stacking import Stacking
 from graphkiln.jobs.submission import Submission
+from graphkiln.options import Options
 from graphkiln.store.digests import digest_of, key_of
 from graphkiln_client.v1 import kiln_pb2
 
@@ -39,6 +40,21 @@ def specialization_key(request: kiln_pb2.SpecializeRequest) -> str:
         constants=[(value.spec, digest_of(value.content)) for value in request.constants],
         build=build_key(),
     )
+
+
+def function_key(question: str, input_digest: str, options: Options, *details: object) -> str:
+    return key_of(
+        question=question,
+        input=input_digest,
+        options=dataclasses.asdict(options),
+        details=details,
+        build=build_key(),
+    )
+
+
+def stage_key(stablehlo_digest: str, stage: str, made_for: str) -> str:
+    """`made_for` is a fingerprint, or empty for a stage that suits every machine."""
+    return key_of(stablehlo=stablehlo_digest, stage=stage, fingerprint=made_for, build=build_key())
 
 
 def executable_key(cluster_key: str, made_for: str, stacking: Stacking | None) -> str:

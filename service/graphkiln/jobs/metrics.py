@@ -34,7 +34,7 @@ class JobMetrics:
         self.task_seconds = seconds("task_seconds", "A task's time in a worker.", "kind")
         self.stage_seconds = seconds("stage_seconds", "The time in a rewrite's stages.", "stage")
 
-        for cache in ("request", "specialization", "executable"):
+        for cache in ("request", "specialization", "executable", "function"):
             for result in ("hit", "miss", "shared"):
                 self.cache_lookups.labels(cache, result)
         for cause in (*FAULT_CAUSES, "cancelled", "recycled", "gpu"):

@@ -27,6 +27,12 @@ HINTS = "hints"
 """A RecallResponse, by hint."""
 GRAPH_TEXTS = "graph-texts"
 """The digest of a graph's text form, by the graph's digest."""
+INSPECTIONS = "inspections"
+"""An InspectFunctionResponse with the stages that TensorFlow makes, by function key."""
+EXTRACTIONS = "extractions"
+"""An ExtractFunctionResponse, by function key."""
+STAGES = "stages"
+"""The digest of a stage that XLA makes of StableHLO, by stage key."""
 LOWERINGS = "lowerings"
 """What the pipeline keeps of a lowered cluster, by cluster key and build key."""
 
@@ -90,6 +96,23 @@ def find_specialization(store: Store, key: str) -> bytes | None:
         return None
     specialization = kiln_pb2.SpecializeResponse.FromString(value)
     return value if _has_all(store, specialization.artifacts) else None
+
+
+def find_inspection(store: Store, key: str) -> bytes | None:
+    value = store.get_record(INSPECTIONS, key)
+    if value is None:
+        return None
+    inspection = kiln_pb2.InspectFunctionResponse.FromString(value)
+    return value if _has_all(store, inspection.artifacts) else None
+
+
+def find_extraction(store: Store, key: str) -> bytes | None:
+    value = store.get_record(EXTRACTIONS, key)
+    if value is None:
+        return None
+    extraction = kiln_pb2.ExtractFunctionResponse.FromString(value)
+    whole = store.has_blob(extraction.function_digest) and store.has_blob(extraction.library_digest)
+    return value if whole else None
 
 
 def find_digest(store: Store, table: str, key: str) -> bytes | None:

@@ -145,7 +145,71 @@ class PrintGraph:
         return records.put_content(store, records.GRAPH_TEXTS, self.graph_digest, text)
 
 
+@dataclass(frozen=True)
+class InspectFunction:
+    kind: ClassVar[str] = "inspect"
+    key: str
+    input_digest: str
+    options: Options
+    constants: tuple[str, ...]
+    stages: tuple[str, ...]
+    build: str = field(default_factory=keys.build_key)
+
+    def run(self, store: Store, progress: Progress) -> bytes:
+        from graphkiln.inspection.function import inspect_function
+
+        data = store.read_blob(self.input_digest)
+        lowerings = records.StoredLowerings(store, self.build)
+        found = inspect_function(data, self.options, self.constants, self.stages, lowerings)
+        for stage, content in found.ir.items():
+            found.answer.artifacts.add(kind=stage, digest=store.put_blob(content))
+        record = found.answer.SerializeToString()
+        store.put_record(records.INSPECTIONS, self.key, record)
+        return record
+
+
+@dataclass(frozen=True)
+class MakeStage:
+    kind: ClassVar[str] = "stage"
+    key: str
+    stablehlo_digest: str
+    stage: str
+    build: Build
+
+    def run(self, store: Store, progress: Progress) -> bytes:
+        from graphkiln.compiler.xla import make_stage
+
+        content = make_stage(store.read_blob(self.stablehlo_digest), self.stage, self.build)
+        return records.put_content(store, records.STAGES, self.key, content)
+
+
+@dataclass(frozen=True)
+class ExtractFunction:
+    kind: ClassVar[str] = "extract"
+    key: str
+    input_digest: str
+    options: Options
+    name: str
+
+    def run(self, store: Store, progress: Progress) -> bytes:
+        from graphkiln.inspection.extraction import extract_function
+
+        found = extract_function(store.read_blob(self.input_digest), self.options, self.name)
+        record = kiln_pb2.ExtractFunctionResponse(
+            function=found.name,
+            function_digest=store.put_blob(found.function),
+            library_digest=store.put_blob(found.library),
+            feeds=found.feeds,
+            fetches=found.fetches,
+        ).SerializeToString()
+        store.put_record(records.EXTRACTIONS, self.key, record)
+        return record
+
+
 KINDS = tuple(
     task.kind
-    for task in (RewriteGraph, SpecializeCluster, CompileCluster, AutotuneCluster, PrintGraph)
+    for task in (
+        *(RewriteGraph, SpecializeCluster, CompileCluster, AutotuneCluster, PrintGraph),
+        *(InspectFunction, MakeStage, ExtractFunction),
+    )
 )

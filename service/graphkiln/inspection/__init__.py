@@ -1,0 +1,1 @@
+"""Questions about one function: its signature, its compilability, its IR, and its FunctionDef."""
