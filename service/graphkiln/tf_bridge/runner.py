@@ -11,7 +11,11 @@ from numpy.typing import NDArray
 from tensorflow.python.framework import op_def_registry
 
 from graphkiln.errors import KilnError
+from graphkiln.ir import protos
 from graphkiln.specs import Spec
+from graphkiln.tf_bridge.transfers.linking import link
+from graphkiln.tf_bridge.transfers.rendezvous import TransferError
+from graphkiln.tf_bridge.transfers.runtime import Runtime
 
 Array = NDArray[Any]
 
@@ -60,15 +64,23 @@ class _VariableOps:
 class Session:
     """One life of a graph's variables, tables and random generators."""
 
-    def __init__(self, session: Any, variables: Mapping[str, _VariableOps]) -> None:
+    def __init__(
+        self, session: Any, variables: Mapping[str, _VariableOps], runtime: Runtime | None
+    ) -> None:
         self._session = session
+        self._runtime = runtime
         self._variables = variables
 
     def run(
         self, tensors: Sequence[str], nodes: Sequence[str], feeds: Mapping[str, Array]
     ) -> list[Array] | Raised:
         try:
-            values, _ = self._session.run((list(tensors), list(nodes)), dict(feeds))
+            if self._runtime:
+                values = self._runtime.step(self._session, tensors, nodes, feeds)
+            else:
+                values, _ = self._session.run((list(tensors), list(nodes)), dict(feeds))
+        except TransferError as error:
+            return Raised(type(error).__name__, str(error))
         except (tf.errors.OpError, ValueError, TypeError) as error:
             # The last two are for a name that is missing, or a feed of the wrong shape.
             return Raised(type(error).__name__, _cause(error))
@@ -90,6 +102,13 @@ class Session:
 class LoadedGraph:
     def __init__(self, graph_def: bytes, variables: Iterable[str]) -> None:
         """`variables` names the variable nodes that its sessions can read and assign."""
+        linked = protos.GraphDef.FromString(graph_def)
+        try:
+            self._runtime = link(linked)
+        except TransferError as error:
+            raise LoadError(str(error)) from error
+        if self._runtime:
+            graph_def = linked.SerializeToString()
         self._graph = tf.Graph()
         with self._graph.as_default():
             try:
@@ -97,8 +116,15 @@ class LoadedGraph:
             except (tf.errors.OpError, ValueError) as error:
                 raise LoadError(_cause(error)) from error
             tf.no_op()  # A session refuses to run at all on an empty graph.
+            if self._runtime:
+                self._runtime.install()
             nodes = map(self._graph.get_operation_by_name, variables)
             self._variables = {node.name: _VariableOps(node) for node in nodes}
+
+    @property
+    def transferred(self) -> int:
+        """How many tensors have passed between the device and the host, in all its sessions."""
+        return self._runtime.moved if self._runtime else 0
 
     def outputs(self, node: str) -> list[Spec]:
         return [
@@ -117,8 +143,10 @@ class LoadedGraph:
         # A fused MatMul and Relu turns NaN into 0, which the two ops do not, and so hides it.
         rewrites = config.graph_options.rewrite_options
         rewrites.remapping = rewrites.OFF
+        if self._runtime:
+            self._runtime.configure(config)
         with tf.compat.v1.Session(graph=self._graph, config=config) as session:
-            yield Session(session, self._variables)
+            yield Session(session, self._variables, self._runtime)
 
 
 def _shape(shape: Any) -> tuple[int, ...] | None:

@@ -1,12 +1,11 @@
 """Turns a function into a graph that calls it, so that it is verified like any other."""
 
-from collections.abc import Mapping, Sequence
-
 from graphkiln.errors import InvalidInput, quoted
-from graphkiln.ir import attrs, protos
+from graphkiln.ir import protos
 from graphkiln.ir.protos import Message
 from graphkiln.ir.signatures import traced_specs
 from graphkiln.options import Options
+from graphkiln.tf_bridge.scopes import add_node
 
 # No argument can have this name, because theirs hold no slash.
 CALL = "function/result"
@@ -27,24 +26,15 @@ def calling_graph(holder: Message, function: Message, options: Options) -> Messa
     for name, spec in dict(zip(names, specs, strict=True)).items():
         fields = {"dtype": ("type", spec.dtype), "shape": ("shape", spec.shape)}
         if spec.is_variable:
-            _add_node(graph, name, "VarHandleOp", [], {**fields, "shared_name": ("string", name)})
+            add_node(
+                graph.node, name, "VarHandleOp", [], {**fields, "shared_name": ("string", name)}
+            )
         else:
-            _add_node(graph, name, "Placeholder", [], fields)
+            add_node(graph.node, name, "Placeholder", [], fields)
     call = {
         "f": ("func", signature.name),
         "Tin": ("list(type)", [arg.type for arg in signature.input_arg]),
         "Tout": ("list(type)", [arg.type for arg in signature.output_arg]),
     }
-    _add_node(graph, CALL, "StatefulPartitionedCall", names, call)
+    add_node(graph.node, CALL, "StatefulPartitionedCall", names, call)
     return graph
-
-
-def _add_node(
-    graph: Message,
-    name: str,
-    op: str,
-    inputs: Sequence[str],
-    fields: Mapping[str, tuple[str, object]],
-) -> None:
-    node = graph.node.add(name=name, op=op, input=inputs)
-    attrs.to_proto({key: attrs.encode(*value) for key, value in fields.items()}, node.attr)

@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from graphkiln.errors import quoted
 from graphkiln.ir import attrs, protos
 from graphkiln.ir.protos import Message
+from graphkiln.tf_bridge.scopes import node_name
+from graphkiln.tf_bridge.transfers.sites import is_key
 from graphkiln.verify.safety import objection
 
 _REQUIRED_FEEDS = ("Placeholder", "PlaceholderV2")
-
-
-def node_name(reference: str) -> str:
-    return reference.removeprefix("^").partition(":")[0]
 
 
 def tensor_name(reference: str) -> str:
@@ -62,7 +60,7 @@ class GraphIndex:
             if node is None or node.name in nodes:
                 continue
             is_cut = tensor_name(reference) in fed and not reference.startswith("^")
-            if is_cut or node.op in _REQUIRED_FEEDS:
+            if is_cut or (node.op in _REQUIRED_FEEDS and not is_key(node)):
                 feeds[tensor_name(reference)] = None
             else:
                 nodes[node.name] = node

@@ -8,8 +8,9 @@ from graphkiln.errors import quoted
 from graphkiln.ir import protos
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge.runner import LoadedGraph
+from graphkiln.tf_bridge.scopes import node_name
 from graphkiln.verify.comparison import tolerance_for
-from graphkiln.verify.graphs import GraphIndex, Reach, node_name, tensor_name
+from graphkiln.verify.graphs import GraphIndex, Reach, tensor_name
 from graphkiln.verify.setup import VARIABLES, Setup, is_initializer
 from graphkiln.verify.values import PLAIN_DTYPES
 

@@ -16,6 +16,7 @@ _CONTAINED = re.compile(
     | .*TruncatedNormal | .*CandidateSampler | SampleDistortedBoundingBox.* | Rng.*Skip
     | Stateful(Uniform|StandardNormal|RandomBinomial).* | StatelessRandom.* | NonDeterministicInts
     | StatefulPartitionedCall | If | Case | While | XlaLaunch | _XlaCompile | _XlaRun
+    | XlaHostCompute | XlaSendToHost | XlaRecvFromHost | _Xla(RecvAtHost|SendFromHost)(V2)?
     | Assert | CheckNumerics.* | Print.* | Timestamp | CudnnRNN.*
     """,
     re.VERBOSE,

@@ -15,7 +15,8 @@ from graphkiln.ir import kinds
 from graphkiln.ir.meta_graphs import init_nodes
 from graphkiln.ir.protos import Message
 from graphkiln.tf_bridge.runner import Array
-from graphkiln.verify.graphs import GraphIndex, node_name, tensor_name
+from graphkiln.tf_bridge.scopes import node_name
+from graphkiln.verify.graphs import GraphIndex, tensor_name
 
 VARIABLES = kinds.REF_VARIABLES | {"VarHandleOp"}
 RESTORES = ("Restore", "RestoreSlice", "RestoreV2")

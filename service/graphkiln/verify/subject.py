@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from graphkiln.ir import protos
 from graphkiln.tf_bridge.runner import Array, LoadedGraph, Raised, Session
+from graphkiln.tf_bridge.scopes import node_name
 from graphkiln.verify.comparison import Outcome
-from graphkiln.verify.graphs import GraphIndex, node_name
+from graphkiln.verify.graphs import GraphIndex
 from graphkiln.verify.plan import Plan, Target
 from graphkiln.verify.setup import RESTORES, graft, renamed
 from graphkiln.verify.values import Values
@@ -48,6 +49,10 @@ class Subject:
         self._copies = graft(graph_def, original, [*plan.setup.nodes, *plan.variables])
         self._variables = {name: self._copies[name] for name in plan.variables}
         self._graph = LoadedGraph(protos.serialize(graph_def), self._variables.values())
+
+    @property
+    def transferred(self) -> int:
+        return self._graph.transferred
 
     def run(self, values: Values, on_step: Callable[[str], None]) -> Trace:
         trace = Trace()

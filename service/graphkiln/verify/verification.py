@@ -9,9 +9,11 @@ from graphkiln.ir import protos
 from graphkiln.ir.files import read_input
 from graphkiln.options import Options
 from graphkiln.tf_bridge.runner import Array, LoadError
+from graphkiln.tf_bridge.scopes import node_name
 from graphkiln.verify import comparison, function_call
+from graphkiln.verify.fallback import never_compiling
 from graphkiln.verify.findings import UNCOMPARED, Finding, Verdict, Verification
-from graphkiln.verify.graphs import GraphIndex, node_name
+from graphkiln.verify.graphs import GraphIndex
 from graphkiln.verify.plan import Plan, make_plan
 from graphkiln.verify.setup import find_setup
 from graphkiln.verify.subject import Subject, Trace
@@ -57,6 +59,8 @@ def verify_rewrite(
     given = bind_arrays(inputs or {}, plan.feeds | plan.variables)
     try:
         subject = Subject(rewrite, original, plan)
+        declining = never_compiling(graph_defs[1])
+        fallback = declining and Subject(GraphIndex(declining), original, plan)
     except LoadError as error:
         reason = f"TensorFlow cannot load the rewrite: {error}"
         return Verification([Finding("the graph", Verdict.MISMATCH, reason)], [], False)
@@ -67,6 +71,15 @@ def verify_rewrite(
     values, expected = _most_informative_run(run_original, given)
     actual = subject.run(values, lambda step: progress(f"Running the rewrite: {step}"))
     findings = _compare(expected, actual, plan.tolerance, run_original, values)
+    notes = _notes(plan, given, expected)
+    if subject.transferred:
+        notes.append(f"The reference runner made {subject.transferred} host transfers.")
+    if fallback:
+        actual = fallback.run(values, lambda step: progress(f"Running the fallback: {step}"))
+        for name, each in _compare(expected, actual, plan.tolerance, run_original, values).items():
+            if each.verdict is Verdict.MISMATCH and findings[name].verdict is not each.verdict:
+                findings[name] = replace(each, detail=f"uncompiled, {each.detail}")
+        notes.append("The lazy clusters ran both compiled and through their fallback calls.")
     findings |= {
         name: Finding(name, Verdict.NOT_COMPARED, why) for name, why in plan.skipped.items()
     }
@@ -81,7 +94,7 @@ def verify_rewrite(
     is_complete = bool(ran) and gaps.isdisjoint(map(node_name, asked))
     if not plan.targets and plan.skipped:
         is_complete = False  # An initializer that agrees says nothing of the work that it serves.
-    return Verification(list(findings.values()), _notes(plan, given, expected), is_complete)
+    return Verification(list(findings.values()), notes, is_complete)
 
 
 def _most_informative_run(
