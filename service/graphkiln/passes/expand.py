@@ -1,5 +1,7 @@
 """Inlines calls, and gives each branch and loop its own copy of its functions."""
 
+from collections.abc import Callable
+
 from graphkiln import dtypes
 from graphkiln.analysis import deadness
 from graphkiln.errors import InvalidInput, quoted
@@ -31,6 +33,18 @@ def attach_bodies(graph: Graph, importer: Importer) -> None:
 def expand(graph: Graph, importer: Importer) -> None:
     if _flag(graph, "_XlaMustCompile"):
         _mark_jit(graph)
+
+    def prepare(node: Node) -> bool:
+        if not node.regions:
+            _attach_bodies(node, importer)
+        _expand_bodies(node, importer)
+        return True
+
+    inline_chosen(graph, importer, prepare)
+
+
+def inline_chosen(graph: Graph, importer: Importer, choose: Callable[[Node], bool]) -> bool:
+    """Asks `choose` about each node that runs functions. Returns whether it inlined a call."""
     strict = deadness.has_dataflow_control(graph)
     fed = {tensor.node for tensor in graph.feeds}
     kept = set(graph.kept)
@@ -39,17 +53,17 @@ def expand(graph: Graph, importer: Importer) -> None:
     for node in list(graph.nodes):
         if node.op in _FUNCTION_ATTRS or node.op in importer.library or DIRECT_CALL in node.regions:
             node.inputs = [tensors.get(tensor, tensor) for tensor in node.inputs]
-            if not node.regions:
-                _attach_bodies(node, importer)
-            _expand_bodies(node, importer)
+            chosen = choose(node)
             is_call = node.op in kinds.CALLS or DIRECT_CALL in node.regions
-            if is_call and node not in fed and _can_inline(node, graph):
+            if chosen and is_call and node not in fed and _can_inline(node, graph):
                 inliner = _Inliner(graph, node, importer, strict)
                 nodes += inliner.inline(tensors, keep_outputs=node in kept)
         nodes.append(node)
+    inlined = len(nodes) > len(graph.nodes)
     graph.nodes = nodes
     graph.rewire(tensors, {})
     graph.prune()
+    return inlined
 
 
 def _attach_bodies(node: Node, importer: Importer) -> None:
