@@ -126,6 +126,16 @@ def test_control_flow_with_constants_and_passed_through_arguments():
         assert_close(actual, expected)
 
 
+@pytest.mark.parametrize(
+    "body", [lambda x, empty: x + tf.reduce_sum(empty), lambda x, empty: empty, lambda x, empty: []]
+)
+def test_empty_tensors_and_no_results(body):
+    function, args = tf.function(body, autograph=False), (X, tf.zeros([0, 3]))
+    results = run(inspected(function, *args, stages=TF_MLIR), function, *args)
+    for actual, expected in zip(results, tf.nest.flatten(function(*args)), strict=True):
+        assert_close(actual, expected)
+
+
 def test_each_stage_as_text_and_as_bytes():
     variable = tf.Variable(X)
     function = tf.function(lambda x: tf.tanh(x) * variable + x)

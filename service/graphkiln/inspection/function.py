@@ -16,7 +16,7 @@ from graphkiln.inspection.program import Program, program_of
 from graphkiln.inspection.refusals import refusals_of
 from graphkiln.inspection.stages import TF_MLIR
 from graphkiln.inspection.trails import Trails
-from graphkiln.ir import attrs
+from graphkiln.ir import attrs, kinds
 from graphkiln.ir.files import read_input
 from graphkiln.ir.graph import Node
 from graphkiln.ir.protos import Message
@@ -75,10 +75,10 @@ def inspect_function(
         try:
             lowered = program.lower(cache)
         except LoweringError as error:
-            if (position := error.blamed(len(program.originals))) is None:
+            if (blamed := error.blamed(len(program.originals))) is None:
                 answer.refusals.add(code="lowering_failed", reason=error.reason)
             else:
-                refusals[program.originals[position]] = Refusal("lowering_failed", error.reason)
+                refusals[program.originals[blamed]] = Refusal("lowering_failed", error.reason)
         else:
             answer.binding.CopyFrom(lowered.binding)
             if stages:
@@ -172,10 +172,14 @@ def _no_ir(answer: kiln_pb2.InspectFunctionResponse, lacking: Sequence[str]) -> 
     needs = f"The IR of {name} needs {', '.join(lacking[:_MOST_NAMED])}." if lacking else ""
     if answer.compilable:
         return InvalidInput(needs or "IR needs a target other than `none`.")
+    # The ops that do work are the likelier causes.
+    refusals = sorted(
+        answer.refusals, key=lambda each: any(at.op in kinds.PLUMBING for at in each.frames[-1:])
+    )
     causes = [
         "".join(f"{quoted(last.node)} ({last.op[:100]}): " for last in each.frames[-1:])
         + each.reason
-        for each in answer.refusals[:_MOST_NAMED]
+        for each in refusals[:_MOST_NAMED]
     ]
     if len(answer.refusals) > _MOST_NAMED:
         causes.append(f"Ask without stages for all {len(answer.refusals)} refusals.")
