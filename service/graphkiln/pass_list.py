@@ -97,6 +97,7 @@ PASSES = {
     "encapsulate-clusters": Pass(
         "pipeline.marked_clusters:encapsulate_clusters",
         "Replaces each _XlaCluster by a compiled call, and marks reference variables.",
+        stage="cluster",
     ),
     "encapsulate-computations": Pass(
         "passes.computations:encapsulate_computations",
@@ -113,6 +114,7 @@ PASSES = {
     "extract-outside": Pass(
         "passes.outside.extraction:extract_outside",
         "Moves those ops to the host, behind XlaHostCompute and transfers.",
+        {"cluster_attribute": "_xla", "cores": ""},
     ),
     "rearrange-arguments": Pass(
         "passes.rearrange:rearrange_arguments",

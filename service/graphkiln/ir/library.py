@@ -44,6 +44,10 @@ class FunctionLibrary:
             )
         return self._functions[name]
 
+    def add(self, function: Message) -> None:
+        """For a function that a node names and nothing runs. Its name has to be free."""
+        self._functions.setdefault(function.signature.name, function)
+
     def callees(self, name: str) -> list[str]:
         """The functions that one function names, once for each time that it does."""
         if name not in self._callees:
