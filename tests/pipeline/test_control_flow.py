@@ -99,7 +99,7 @@ def test_an_index_compiles_in_a_loop_only_when_it_is_proven():
         )[1]
 
     assert host_ops(checked(summing(2), [X])) == set()
-    assert "StridedSlice" in host_ops(checked(summing(3), [X]))
+    assert "Assert" in host_ops(checked(summing(3), [X]))
 
 
 @pytest.mark.parametrize("sequences", [False, True])

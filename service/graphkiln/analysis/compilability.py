@@ -182,12 +182,6 @@ class Compilability:
                     f"XLA would compile again for each value of its input "
                     f"'{node.input_names[index]}', which depends on data.",
                 )
-        if node.op == "StridedSlice" and is_strict(node, self._options):
-            sizes = constants.picks_by_index(node, self._table)
-            if sizes and not inputs[1].within(0, min(sizes) - 1):
-                yield Refusal(
-                    "differs", "It keeps TensorFlow's behaviour: XLA would clamp a bad index."
-                )
 
     def _list_objections(
         self, node: Node, inputs: Sequence[Facts], outputs: Sequence[Facts]

@@ -3,15 +3,16 @@
 Without a table of facts, an op needs whatever its kernel registers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from graphkiln.analysis import loops, xla_ops
-from graphkiln.analysis.facts import FactTable, Source
+from graphkiln.analysis.facts import Facts, FactTable, Source
 from graphkiln.errors import InvalidInput
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node, Tensor
 
 OVERRIDE = "_XlaCompileTimeConstantInputs"
+_SLICES = ("Slice", "StridedSlice")
 
 EdgeFilter = Callable[[Tensor, Node], bool]
 """Whether a demand may pass from a node to a tensor that it reads."""
@@ -20,26 +21,32 @@ EdgeFilter = Callable[[Tensor, Node], bool]
 def demanded_inputs(node: Node, table: FactTable | None) -> list[int]:
     """The inputs that an ordinary op's kernel wants constant, given what is known of them."""
     demanded = xla_ops.constant_inputs(node)
-    if node.op == "StridedSlice" and table is not None and picks_by_index(node, table):
-        return [index for index in demanded if node.input_names[index] == "strides"]
+    if node.op in _SLICES and table is not None and slices_anywhere(node, table.inputs(node)):
+        return [index for index in demanded if node.input_names[index] in ("size", "strides")]
     return demanded
 
 
-def picks_by_index(node: Node, table: FactTable) -> list[int]:
-    """For a slice like `x[:, i]` with a computed `i`, the sizes of the dimensions that it indexes.
+def slices_anywhere(node: Node, inputs: Sequence[Facts]) -> bool:
+    """Whether a slice has a computed beginning, and XLA compiles it once for all of them.
 
-    XLA compiles that for any `i`. The answer is empty for every other slice.
+    That holds for a Slice of a fixed size, and for a StridedSlice like `x[:, i]`.
     """
-    tensor, begin, _, strides = table.inputs(node)
-    if begin.source != Source.DATA or not strides.within(1, 1) or not strides.value:
-        return []
+    tensor, begin, extent = inputs[0], inputs[1], inputs[-1]
+    if begin.source == Source.SHAPES or not extent.value or len(extent.value.shape) != 1:
+        return False
+    if node.op == "Slice":
+        fixed = extent.proven and bool((extent.value.array >= 0).all())
+        return fixed and begin.shape == extent.shape == (len(tensor.shape or ()),)
     if node.attr("ellipsis_mask") or node.attr("new_axis_mask") or not tensor.is_certain:
-        return []
-    sizes = (tensor.shape or ())[: strides.value.array.size]
-    picked, whole = node.attr("shrink_axis_mask"), node.attr("begin_mask") & node.attr("end_mask")
-    if not all((picked | whole) >> axis & 1 for axis in range(len(sizes))):
-        return []
-    return [size for axis, size in enumerate(sizes) if picked >> axis & 1]
+        return False
+    axes, picked = range(len(extent.value.array)), node.attr("shrink_axis_mask")
+    whole = node.attr("begin_mask") & node.attr("end_mask")
+    return (
+        extent.within(1, 1)
+        and len(axes) <= len(tensor.shape or ())
+        and not picked & (node.attr("begin_mask") | node.attr("end_mask"))
+        and all((picked | whole) >> axis & 1 for axis in axes)
+    )
 
 
 def constant_args(body: Graph, table: FactTable | None = None) -> dict[Node, Node]:

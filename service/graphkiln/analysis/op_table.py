@@ -10,8 +10,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from graphkiln import dtypes
+from graphkiln.analysis import constants, vouched_ops, xla_ops
 from graphkiln.analysis import op_conditions as when
-from graphkiln.analysis import vouched_ops, xla_ops
 from graphkiln.analysis.facts import Facts
 from graphkiln.ir.graph import Node
 
@@ -166,6 +166,7 @@ _GUARD_ROWS = (
         _guard("segment_ids", _BAD_INDEX),
     ),
     Row("SparseSoftmaxCrossEntropyWithLogits", when.always, _guard("labels", _BAD_INDEX)),
+    Row("Slice StridedSlice", constants.slices_anywhere, _guard("window", _BAD_INDEX)),
     Row("Bincount DenseBincount", when.always, _guard("bins", _BAD_INDEX)),
     Row("ReverseSequence", when.always, _guard("lengths", _BAD_INDEX)),
     Row("MatrixBandPart", when.always, _guard("band", "XLA accepts a band wider than the matrix")),

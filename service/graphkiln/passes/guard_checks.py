@@ -69,6 +69,34 @@ def _labels(build: Builder, node: Node) -> Check | None:
     return _in_range(build, node.inputs[1], classes, "A label is outside the valid range")
 
 
+def _window(build: Builder, node: Node) -> Check | None:
+    tensor, begin, message = node.inputs[0], node.inputs[1], "A slice is out of range"
+    extents = build.facts(node.inputs[-1]).value
+    assert extents is not None
+    checks = []
+    for axis, extent in enumerate(extents.array.tolist()):
+        if node.op == "Slice":
+            limit = build.op("AddV2", _size(build, tensor, axis), _number(build, 1 - extent))
+            checks.append(_in_range(build, _element(build, begin, axis), limit, message))
+        elif node.attr("shrink_axis_mask") >> axis & 1:
+            # A negative index counts from the end.
+            index, size = _element(build, begin, axis), _size(build, tensor, axis)
+            checks.append(_below(build, index, size, message))
+            lowest = -(build.facts(tensor).shape or ())[axis]
+            if not build.facts(index).within(lowest, type_range(dtypes.INT64)[1]):
+                holds = build.op("GreaterEqual", _wide(build, index), _number(build, lowest))
+                checks.append(Check(holds, message))
+    return _every(build, *checks)
+
+
+def _element(build: Builder, vector: Tensor, position: int) -> Tensor:
+    """Looks through a Pack, whose inputs have narrower bounds than its result."""
+    if vector.node.op == "Pack" and position < len(vector.node.inputs):
+        return vector.node.inputs[position]
+    begin, end, stride = (_number(build, [each]) for each in (position, position + 1, 1))
+    return build.op("StridedSlice", vector, begin, end, stride, shrink_axis_mask=1)
+
+
 def _bins(build: Builder, node: Node) -> Check | None:
     return _not_negative(build, node.inputs[0], "A value to count is negative")
 
@@ -97,6 +125,7 @@ GUARDS: dict[str, Guard] = {
     "lengths": _lengths,
     "points": _points,
     "segment_ids": _segment_ids,
+    "window": _window,
 }
 
 
@@ -141,8 +170,7 @@ def _shape(build: Builder, tensor: Tensor) -> Tensor:
 
 def _size(build: Builder, tensor: Tensor, axis: int) -> Tensor:
     """A known size becomes a constant, so that the guard need not wait for the tensor."""
-    begin, end, stride = (_number(build, [each]) for each in (axis, axis + 1, 1))
-    return build.op("StridedSlice", _shape(build, tensor), begin, end, stride, shrink_axis_mask=1)
+    return _element(build, _shape(build, tensor), axis)
 
 
 def _wide(build: Builder, tensor: Tensor) -> Tensor:
