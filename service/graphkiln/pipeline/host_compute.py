@@ -1,0 +1,176 @@
+"""The `host-compute` form: whole clusters, with XlaHostCompute inside and a host graph beside."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from graphkiln import dtypes
+from graphkiln.analysis import constants
+from graphkiln.ir import kinds, protos
+from graphkiln.ir.exporter import Exporter
+from graphkiln.ir.graph import Graph, Node, Tensor
+from graphkiln.passes import encapsulate
+from graphkiln.passes.cluster_bodies import extract_clusters
+from graphkiln.passes.clustering import Clustering
+from graphkiln.passes.compiled_calls import COMPILED, mark_compiled
+from graphkiln.passes.encapsulate import Subgraph
+from graphkiln.passes.expand import expand
+from graphkiln.passes.launch import build_launches
+from graphkiln.passes.outside import sides
+from graphkiln.passes.outside.extraction import Extraction
+from graphkiln.passes.outside.roles import Role, Roles, unshaped_tensors
+from graphkiln.passes.outside.transfers import Transfers
+from graphkiln.passes.outside.wholes import wholes
+from graphkiln.pipeline.work import Cluster, PlacedCluster, Work
+
+
+def build_host_compute(work: Work) -> None:
+    parts = {each.call: each for each in work.placed}
+    calls = [node for graph in work.graph.walk() for node in graph.nodes if COMPILED in node.attrs]
+    # A pass in between may have changed what the automatic clusters were chosen on.
+    if all(call in parts and parts[call].table is work.inference.table for call in calls):
+        _Joiner(work, parts).join()
+    build_launches(work)
+
+
+class _Joiner:
+    def __init__(self, work: Work, parts: dict[Node, PlacedCluster]) -> None:
+        self._work = work
+        self._parts = parts
+        self._table = table = work.inference.table
+        for call, part in parts.items():
+            table[call] = tuple(map(part.table.of, part.cluster.subgraph.outputs))
+        self._clustering = Clustering(work.graph, table, work.checker, work.options.policy)
+        self._roles = Roles(work, self._device)
+        self._absorbed: set[Node] = set()
+        self._host_copies: dict[Node, Node] = {}
+
+    def _device(self, nodes: list[Node]) -> str:
+        calls = (node.device for node in nodes if node in self._parts)
+        return next(calls, None) or self._clustering.device(nodes)
+
+    def join(self) -> None:
+        work, graph, table = self._work, self._work.graph, self._table
+        members = {call: part.cluster.subgraph.members for call, part in self._parts.items()}
+        groups = wholes(graph, self._roles, self._clustering, members, table)
+        if not groups:
+            return
+        calls: dict[Subgraph, Node] = {}
+        unshaped: set[Tensor] = set()
+        for subgraph in extract_clusters(graph, groups, table):
+            unshaped |= self._prepare(subgraph)
+            first = next((node for node in subgraph.members if node in self._parts), None)
+            name = first.name if first else graph.fresh_name(f"cluster_{len(work.placed)}")
+            call = calls[subgraph] = encapsulate.direct_call(name, subgraph)
+            call.device = self._device(
+                [n for n in subgraph.members if self._roles[n] is not Role.HOST]
+            )
+            mark_compiled(call, 0)
+        encapsulate.replace_by_calls(graph, calls, work.importer)
+        graph.prune()
+
+        present = set(graph.nodes)
+        calls = {subgraph: call for subgraph, call in calls.items() if call in present}
+        extraction = Extraction(graph, Transfers(work.importer, graph), table)
+        for subgraph, call in calls.items():
+            self._extract(subgraph, call, unshaped, extraction)
+        extraction.finish()
+        placed = [self._place(subgraph, call) for subgraph, call in calls.items()]
+        work.placed = [each for each in work.placed if each.call not in self._absorbed] + placed
+        for checks in work.guards.values():
+            checks[:] = [self._host_copies.get(each, each) for each in checks]
+
+    def _prepare(self, subgraph: Subgraph) -> set[Tensor]:
+        """Marks the host ops and inlines the calls. Returns what XLA could know no shape for."""
+        body, table = subgraph.body, self._table
+        host = [copy for copy, node in subgraph.originals.items() if self._roles[node] is Role.HOST]
+        for copy, node in subgraph.originals.items():
+            self._adopt(copy, node, self._roles[node])
+        unshaped = unshaped_tensors(host, table)
+        expand(body, self._work.importer)
+        for graph in body.walk():
+            for node in graph.nodes:
+                if node not in table:
+                    self._work.inference.visit(node)
+        for graph in list(sides.compiled_graphs(body)):
+            self._copy_constants(graph)
+        return unshaped
+
+    def _adopt(self, copy: Node, node: Node, role: Role | None) -> None:
+        """The report goes on explaining a host op, which is now its copy."""
+        if role is Role.CALL:
+            self._absorbed.add(node)
+            return
+        if role is Role.HOST and node.op != kinds.ARG:
+            self._host_copies[node] = copy
+            copy.attrs = node.attrs
+            sides.mark(copy, sides.group_of(node) or sides.AUTO)
+            if node in self._work.refusals:
+                self._work.refusals[copy] = self._work.refusals[node]
+        for ours, theirs in zip(copy.bodies, node.bodies, strict=True):
+            for inner_copy, inner in zip(ours.nodes, theirs.nodes, strict=True):
+                self._adopt(
+                    inner_copy, inner, role if role is Role.HOST else self._roles.get(inner)
+                )
+
+    def _copy_constants(self, graph: Graph) -> None:
+        """A constant need not travel to the host."""
+        copies: dict[tuple[Node, str], Node] = {}
+        for node in graph.nodes:
+            group = sides.group_of(node)
+            for index, (source, _) in enumerate(node.inputs) if group else ():
+                if source.op == "Const" and not sides.group_of(source):
+                    if (source, group) not in copies:
+                        copy = replace(source, name=graph.fresh_name(source.name))
+                        sides.mark(copy, group)
+                        self._table[copy] = self._table[source]
+                        copies[source, group] = copy
+                    node.inputs[index] = Tensor(copies[source, group])
+        graph.nodes += copies.values()
+        graph.sort()
+        graph.prune()
+
+    def _extract(
+        self, subgraph: Subgraph, call: Node, unshaped: set[Tensor], extraction: Extraction
+    ) -> None:
+        body, table = subgraph.body, self._table
+        args = set(map(Tensor, body.args))
+
+        def cannot_cross(tensor: Tensor) -> bool:
+            return sides.is_opaque(tensor) or table.of(tensor).varies or tensor in unshaped
+
+        def is_foreign(tensor: Tensor) -> bool:
+            is_handed_in = tensor in args and not table.of(tensor).spec.is_variable
+            return is_handed_in or tensor.dtype == dtypes.STRING
+
+        bound, unmarked = sides.host_bound(body, cannot_cross, is_foreign)
+        passed = zip(body.args, subgraph.inputs, strict=True)
+        subgraph.inputs = [tensor for arg, tensor in passed if Tensor(arg) not in bound]
+        returned = zip(body.results, subgraph.outputs, strict=True)
+        subgraph.outputs = [tensor for result, tensor in returned if result not in bound]
+        extraction.extract(call, bound, unmarked)
+
+    def _place(self, subgraph: Subgraph, call: Node) -> PlacedCluster:
+        """Only the compiled half tells which arguments must be constant."""
+        body = subgraph.body
+        passed = dict(zip(body.args, call.inputs, strict=True))
+        demanded = constants.constant_args(body, self._table)
+        subgraph.sort_args(lambda arg: (arg not in demanded, arg.dtypes[0] == dtypes.RESOURCE))
+        subgraph.required_by = [demanded[arg].name for arg in body.args if arg in demanded]
+        call.inputs = [passed[arg] for arg in body.args]
+        mark_compiled(call, len(demanded))
+        subgraph.members = list(self._compiled(subgraph.members))
+        function = protos.serialize(Exporter(canonical=True).library(body, len(demanded)))
+        return PlacedCluster(Cluster(subgraph, function), self._work.graph, call, self._table)
+
+    def _compiled(self, nodes: list[Node]) -> Iterator[Node]:
+        """The submitted nodes that are compiled, for the report."""
+        for node in nodes:
+            role = self._roles.get(node)
+            if role is Role.CALL:
+                yield from self._parts[node].cluster.subgraph.members
+            elif role is Role.SMALL:
+                yield node
+            elif role is Role.HOLDER:
+                yield replace(node, regions={})
+                for body in node.bodies:
+                    yield from self._compiled(body.nodes)
