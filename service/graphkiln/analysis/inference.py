@@ -32,6 +32,7 @@ class Inference:
         self._arrays = tensor_arrays.TensorArrays()
         self._carried: dict[Node, list[Facts]] = {}
         self._reshaped: set[Node] = set()
+        self._doomed: set[Node] = set()
         self._legacy = False
 
     @property
@@ -76,6 +77,22 @@ class Inference:
         if "_output_shapes" in node.attrs and any(each.varies for each in outputs):
             outputs = _annotated(outputs, node.attr("_output_shapes"))
         self.table[node] = tuple(outputs)
+        if self.errors or self._doomed:
+            follows = (all if node.op in kinds.MERGES else any)(
+                tensor.node in self._doomed for tensor in node.inputs
+            )
+            (self._doomed.add if follows or node in self.errors else self._doomed.discard)(node)
+
+    def _one_of(self, choices: Sequence[Tensor]) -> Facts:
+        """A branch whose shapes TensorFlow rejects is one that these shapes do not take."""
+        likely = [tensor for tensor in choices if tensor.node not in self._doomed]
+        facts = functools.reduce(either, map(self.table.of, choices))
+        if facts.varies and facts.dtype in dtypes.NUMERIC and 0 < len(likely) < len(choices):
+            rest = functools.reduce(either, map(self.table.of, likely))
+            return facts._replace(
+                shape=rest.shape, varies=rest.varies, feeds=rest.feeds, proven=False
+            )
+        return facts
 
     def _outputs(self, node: Node) -> list[Facts]:
         if node.op == "Const":
@@ -136,8 +153,10 @@ class Inference:
     def _branches(self, node: Node, inputs: list[Facts]) -> list[Facts]:
         """A call is a choice of one."""
         args = inputs[1:] if node.op in kinds.IFS or node.op in kinds.CASES else inputs
-        branches = [self.run(body, args) for body in node.bodies]
-        return [functools.reduce(either, choices) for choices in zip(*branches, strict=True)]
+        for body in node.bodies:
+            self.run(body, args)
+        results = zip(*(body.results for body in node.bodies), strict=True)
+        return [self._one_of(choices) for choices in results]
 
     def _loop(self, node: Node, initial: list[Facts]) -> list[Facts]:
         changing = [port for port in range(len(initial)) if not loops.is_invariant(node, port)]
@@ -162,8 +181,7 @@ class Inference:
 
     def _merge(self, node: Node) -> list[Facts]:
         forward = [t for t in node.inputs if t.node.op not in kinds.NEXT_ITERATIONS]
-        choices = [self.table.of(tensor) for tensor in forward] or [unknown(node.dtypes[0])]
-        merged = functools.reduce(either, choices)
+        merged = self._one_of(forward) if forward else unknown(node.dtypes[0])
         if len(forward) < len(node.inputs):
             earlier = self._carried.get(node, [merged])[0]
             merged = either(earlier, merged, repeated=True).without_value()

@@ -101,11 +101,13 @@ class Clustering:
                 if any(node in self._refusals or node is _OUTSIDE for node in bundle):
                     self.refuse(bundle, refusal)
             tied = [(bundle, why) for bundle, why in tied if bundle[0] not in self._refusals]
-            colours = self._colours(scope_attrs)
+            settings = self._settings(scope_attrs)
+            colours = self._colours(settings)
             groups = partition(self._graph, colours, self._live, [bundle for bundle, _ in tied])
-            if not groups:
+            if groups is None:
                 self.refuse(colours, _TANGLED)
-            groups = [part for group in groups for part in divide(group)]
+                return []
+            groups = [part for each in self._with_tails(groups, settings) for part in divide(each)]
             group_of = {node: index for index, group in enumerate(groups) for node in group}
             torn = [(each, why) for each, why in tied if len(set(map(group_of.get, each))) > 1]
             if not torn:
@@ -122,21 +124,54 @@ class Clustering:
     def _home(self, node: Node) -> Hashable:
         return self._homes.of(node) if self._homes else _canonical(_spelled_device(node))
 
-    def _colours(self, scope_attrs: Sequence[str]) -> dict[Node, int]:
+    def _settings(self, scope_attrs: Sequence[str]) -> dict[Node, Hashable]:
+        """What the members of a cluster have in common, besides the roots that need them."""
         graph = self._graph
         # A cluster that waited for a queue while feeding it would wait for ever.
         blockers = {op for op in {node.op for node in graph.nodes} if _BLOCKING.search(op)}
         waits = roots.ancestry(graph, lambda node: node.op in blockers) if blockers else {}
         candidates = [node for node in graph.nodes if node not in self._refusals]
         scope = scopes.joined(candidates, scope_attrs)
+        return {
+            n: (self._home(n), self._live.get(n), waits.get(n), n.group or scope.get(n))
+            for n in candidates
+        }
+
+    def _colours(self, settings: dict[Node, Hashable]) -> dict[Node, int]:
         palette: dict[Hashable, int] = {}
+        return {
+            node: palette.setdefault((setting, self._audiences.get(node)), len(palette))
+            for node, setting in settings.items()
+        }
 
-        def colour(node: Node) -> int:
-            group = node.group or scope.get(node)
-            key = (self._home(node), self.context(node), waits.get(node), group)
-            return palette.setdefault(key, len(palette))
+    def _with_tails(
+        self, groups: list[list[Node]], settings: dict[Node, Hashable]
+    ) -> list[list[Node]]:
+        """A few cheap ops that only one fetch needs join the cluster whose results they finish.
 
-        return {node: colour(node) for node in candidates}
+        They need nothing else and cannot fail, so the other fetches do not notice them.
+        """
+        if not self._audiences:
+            return groups
+        home = {node: index for index, group in enumerate(groups) for node in group}
+        for index, group in enumerate(groups):
+            if not _is_slight(group) or not all(map(self._cannot_fail, group)):
+                continue
+            sources = {n for node in group for n in node.predecessors() if home.get(n) != index}
+            sources -= {n for n in sources if n.op == "Const" and n in settings and not n.controls}
+            homes = {home.get(source) for source in sources}
+            host = homes.pop() if len(homes) == 1 else None
+            if host is not None and settings[groups[host][0]] == settings[group[0]]:
+                home.update(dict.fromkeys(group, host))
+        joined: dict[int, list[Node]] = {}
+        for node in self._graph.nodes:
+            if node in home:
+                joined.setdefault(home[node], []).append(node)
+        return list(joined.values())
+
+    def _cannot_fail(self, node: Node) -> bool:
+        tensors = (*self._table.inputs(node), *self._table[node])
+        return self._is_harmless(node) and all(each.is_certain for each in tensors)
 
     def _is_harmless(self, node: Node) -> bool:
         if node.op == "Const" or node.op in kinds.IDENTITIES or node.op == "NoOp":
@@ -178,6 +213,11 @@ class Clustering:
         if self._policy == "fast" and not needed and len(working) < _SMALLEST_CHEAP_CLUSTER:
             return _TOO_SMALL
         return None
+
+
+def _is_slight(group: list[Node]) -> bool:
+    working = [node for node in group if node.op not in kinds.PLUMBING]
+    return len(working) < _SMALLEST_CHEAP_CLUSTER and not any(map(costs.is_heavy, working))
 
 
 def _spelled_device(node: Node) -> str:

@@ -15,6 +15,27 @@ _SIZE_DTYPES = (dtypes.INT32, dtypes.INT64)
 def fold(top: Graph, importer: Importer, inference: Inference) -> None:
     for graph in top.walk():
         _fold(graph, importer, inference)
+    if inference.errors and not top.is_function:
+        _hide_rejected_shapes(top, importer, inference)
+
+
+def _hide_rejected_shapes(graph: Graph, importer: Importer, inference: Inference) -> None:
+    """A branch that the fed shapes never take would stop TensorFlow from importing the graph."""
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        if node in inference.errors:
+            builder = Builder(importer, None, graph, node, "unknown_shape")
+            node.inputs = [
+                Tensor(builder.node("PlaceholderWithDefault", tensor, shape=None))
+                if tensor.dtype in dtypes.NUMERIC or tensor.dtype == dtypes.STRING
+                else tensor
+                for tensor in node.inputs
+            ]
+            for hidden in builder.nodes:
+                inference.table[hidden] = (inference.table.of(hidden.inputs[0]),)
+            nodes += builder.nodes
+        nodes.append(node)
+    graph.nodes = nodes
 
 
 def _fold(graph: Graph, importer: Importer, inference: Inference) -> None:

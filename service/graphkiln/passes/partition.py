@@ -17,6 +17,7 @@ from graphkiln.analysis.deadness import Liveness
 from graphkiln.errors import InvalidInput
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node, in_dependency_order
+from graphkiln.passes.whole_groups import tie_groups
 
 _HOST = -1
 _FOLLOWERS = kinds.IDENTITIES | {"Const", "NoOp", "ReadVariableOp"}
@@ -32,13 +33,17 @@ def partition(
     colours: Mapping[Node, int],
     live: Mapping[Node, Liveness],
     bundles: Iterable[Sequence[Node]],
-) -> list[list[Node]]:
-    """Returns the clusters in graph order. Each bundle is kept in one if that is possible."""
+) -> list[list[Node]] | None:
+    """Returns the clusters in graph order, or None if a loop feeds itself from its own exit.
+
+    Each bundle is kept in one cluster if that is possible.
+    """
     before = _predecessors(graph, live)
+    tie_groups(before, colours)
     try:
         order = in_dependency_order(list(before), before.__getitem__)
     except InvalidInput:
-        return []  # a loop feeds itself from its own exit
+        return None
     after: dict[Node, list[Node]] = {node: [] for node in order}
     for node in order:
         for source in before[node]:

@@ -24,7 +24,10 @@ def select(graph: Graph, request: Input, importer: Importer) -> Selection:
     by_name = {node.name: node for node in graph.nodes}
     for name, spec in request.feeds:
         tensor = _tensor(name, "feed", by_name)
-        graph.feeds[tensor] = _checked_spec(tensor, spec, graph) or graph.feeds.get(tensor)
+        earlier, spec = graph.feeds.get(tensor), _checked_spec(tensor, spec, graph)
+        if earlier and spec and not specs.compatible(earlier.shape, spec.shape):
+            raise InvalidInput(f"The feed {quoted(name)} is given twice: {earlier} and {spec}.")
+        graph.feeds[tensor] = spec or earlier
     kept = [_node(name.removeprefix("^"), "kept node", by_name) for name in request.keep]
     fetches = []
     for name in request.fetches:
