@@ -96,6 +96,10 @@ class Node:
     def bodies(self) -> list[Graph]:
         return [body for bodies in self.regions.values() for body in bodies]
 
+    @property
+    def acts(self) -> bool:
+        return self.stateful and self.op not in kinds.READS
+
     def predecessors(self) -> list[Node]:
         """The nodes that it waits for in one iteration, so without a loop's back edge."""
         sources = [tensor.node for tensor in self.inputs]
@@ -202,16 +206,24 @@ class Graph:
         """The nodes that run for their own sake."""
         if not self.is_function:
             return self.kept
-        acting = (node for node in self.nodes if node.stateful and node.op not in kinds.READS)
+        acting = (node for node in self.nodes if node.acts)
         return [*(tensor.node for tensor in self.results), *self.effects.values(), *acting]
 
     def prune(self) -> None:
-        """Drops the nodes that no root needs. Arguments and feeds stay."""
+        """Drops the nodes that no root needs. Arguments and feeds stay.
+
+        TensorFlow runs a computation whole, so any part of one needs all of its effects.
+        """
+        effects: dict[bytes, list[Node]] = {}
+        for node in self.nodes:
+            if kinds.COMPILE_ID in node.attrs and node.acts and node.attr(kinds.COMPILE_ID):
+                effects.setdefault(node.attrs[kinds.COMPILE_ID], []).append(node)
         pending = [*self.roots(), *self.args, *(tensor.node for tensor in self.feeds)]
         needed = set(pending)
         while pending:
             node = pending.pop()
-            for source in (*(tensor.node for tensor in node.inputs), *node.controls):
+            whole = effects.pop(node.attrs.get(kinds.COMPILE_ID, b""), ()) if effects else ()
+            for source in (*(tensor.node for tensor in node.inputs), *node.controls, *whole):
                 if source not in needed:
                     needed.add(source)
                     pending.append(source)

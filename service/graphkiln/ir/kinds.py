@@ -1,6 +1,9 @@
 """Families of ops that the IR, the analyses and the passes all have to recognise."""
 
 ARG = "_Arg"
+COMPILE_ID = "_xla_compile_id"
+CLUSTER_OUTPUT = "XlaClusterOutput"
+"""How `tf.xla.experimental.compile` marks a computation's ops, and passes its results on."""
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 REF_VARIABLES = frozenset({"Variable", "VariableV2"})
 IDENTITIES = frozenset({"Identity", "IdentityN"})

@@ -79,6 +79,7 @@ class Builder:
         node.name = self._graph.fresh_name(f"{self._scope}/{node.op}")
         node.controls = list(self._controls)
         node.device, node.placed = owner.device, owner.placed
+        node.group, node.demanded = owner.group, owner.demanded
         node.origin = Origin(owner.origin.calls, owner.origin.stack, added=True)
         if self._inference is not None:
             self._inference.visit(node)

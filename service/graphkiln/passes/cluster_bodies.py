@@ -6,7 +6,6 @@ from collections.abc import Hashable, Sequence
 from graphkiln import dtypes
 from graphkiln.analysis import constants
 from graphkiln.analysis.facts import Facts, FactTable
-from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.passes.encapsulate import Subgraph, extract
 
@@ -81,9 +80,7 @@ def _strip(subgraph: Subgraph) -> None:
     position = {member: index for index, member in enumerate(subgraph.members)}
     subgraph.sort_results(lambda tensor: (position[tensor.node], tensor.port))
     body.result_names = None
-    body.effects = {
-        node.name: node for node in body.nodes if node.stateful and node.op not in kinds.READS
-    }
+    body.effects = {node.name: node for node in body.nodes if node.acts}
 
 
 def _inline_constants(subgraph: Subgraph, demanded: dict[Node, Node], table: FactTable) -> None:

@@ -9,6 +9,7 @@ from graphkiln.ir import attrs, kinds
 from graphkiln.ir.exporter import DIRECT_CALL
 from graphkiln.ir.graph import Call, Graph, Node, Origin, Tensor
 from graphkiln.ir.importer import Importer, check_dtypes
+from graphkiln.passes import marks
 from graphkiln.passes.builder import Builder
 
 _FUNCTION_ATTRS = {
@@ -17,7 +18,7 @@ _FUNCTION_ATTRS = {
     **dict.fromkeys(kinds.CASES, ("branches",)),
     **dict.fromkeys(kinds.WHILES, ("cond", "body")),
 }
-_INHERITED_ATTRS = ("_XlaCompile", "_xla_outside_compilation")
+_INHERITED_ATTRS = ("_XlaCompile", marks.OUTSIDE)
 
 
 def attach_bodies(graph: Graph, importer: Importer) -> None:
@@ -31,8 +32,8 @@ def attach_bodies(graph: Graph, importer: Importer) -> None:
 
 
 def expand(graph: Graph, importer: Importer) -> None:
-    if _flag(graph, "_XlaMustCompile"):
-        _mark_jit(graph)
+    marks.read_marks(graph)
+    marks.finish_computations(graph, importer)
 
     def prepare(node: Node) -> bool:
         if not node.regions:
@@ -101,32 +102,20 @@ def _expand_bodies(node: Node, importer: Importer) -> None:
     for body in node.bodies:
         body.name = ""
         inherited = {each: node.attrs[each] for each in _INHERITED_ATTRS if each in node.attrs}
-        if _flag(body, "_XlaCompile") is False:
+        if marks.function_flag(body, "_XlaCompile") is False:
             inherited["_XlaCompile"] = attrs.encode("bool", False)
         for inner in body.nodes if inherited else ():
             inner.attrs = {**inherited, **inner.attrs}
-        if node.jit or node.attr("_XlaMustCompile"):
-            _mark_jit(body)
+        for inner in body.nodes if node.demanded else ():
+            marks.hand_down(node, inner)
         expand(body, importer)
-    node.attrs = {key: value for key, value in node.attrs.items() if key != "_XlaMustCompile"}
-
-
-def _flag(graph: Graph, name: str) -> bool | None:
-    if graph.definition is None or name not in graph.definition.attr:
-        return None
-    return bool(graph.definition.attr[name].b)
-
-
-def _mark_jit(graph: Graph) -> None:
-    for node in graph.nodes:
-        node.jit = True
+    node.attrs = {key: value for key, value in node.attrs.items() if key != marks.MUST_COMPILE}
 
 
 def _can_inline(call: Node, graph: Graph) -> bool:
     (body,) = call.bodies
     # TensorFlow marks each function with jit_compile=True not to be inlined.
-    marked = _flag(body, "_noinline") or call.attr("_noinline")
-    if marked and not _flag(body, "_XlaMustCompile"):
+    if (marks.function_flag(body, "_noinline") or call.attr("_noinline")) and not call.demanded:
         return False
     # Two copies of a loop would share a frame. A GraphDef numbers outputs, and only an op's
     # definition can turn a function's names for them into numbers.
@@ -167,12 +156,21 @@ class _Inliner:
         end = after.node("NoOp")
         end.wait_for([start, *body.effects.values(), *(n for n in inside if n.stateful)])
         results = body.results
+        if call.demanded and not self._graph.is_function:
+            # The call ran whole, so fetching one of its results need not split it.
+            own = set(inside)
+            end.wait_for(result.node for result in results if result.node in own)
         if len(end.controls) > 1 or call.controls or self._strict:
             after.after([end])
             results = [Tensor(after.node("Identity", result)) for result in results]
         tensors.update(zip(call.outputs, results, strict=True))
+        tags = marks.tags_of(call)
         self._become_end(end, results if keep_outputs else [])
-        return [*before.nodes, *inside, *after.nodes]
+        nodes = [*before.nodes, *inside, *after.nodes]
+        for node in (*nodes, call):
+            if node.group:
+                marks.note_inlined(call, tags, node)
+        return nodes
 
     def _builder(self, scope: str) -> Builder:
         return Builder(self._importer, None, self._graph, self._call, scope)

@@ -11,7 +11,7 @@ from graphkiln.ir.graph import Cycle, Graph, Node, Tensor, in_dependency_order
 from graphkiln.ir.importer import Importer
 from graphkiln.placement import Device
 
-NODE_NAME = re.compile(r"[\w.][\w./>-]*", re.ASCII)
+NODE_NAME = re.compile(r"[A-Za-z0-9.][\w./>-]*", re.ASCII)
 
 _PATH_NODES_SHOWN = 12
 

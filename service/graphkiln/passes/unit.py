@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from graphkiln import placement
 from graphkiln.analysis import devices
@@ -12,6 +13,15 @@ from graphkiln.analysis.inference import Inference
 from graphkiln.ir.graph import Graph, Node
 from graphkiln.ir.importer import Importer
 from graphkiln.options import Options
+
+
+class Encapsulated(NamedTuple):
+    """A call that stands for a marked group, and the control edges that it took over."""
+
+    graph: Graph
+    call: Node
+    waits: list[tuple[Node, Node]]
+    awaited: list[tuple[Node, Node]]
 
 
 @dataclass(eq=False)
@@ -24,6 +34,8 @@ class Unit:
     """Why each op stays on the host, as far as the passes have decided that."""
     guards: dict[Node, list[Node]] = field(default_factory=dict)
     """The host checks that stand before each guarded op."""
+    encapsulated: dict[Graph, Encapsulated] = field(default_factory=dict)
+    """By the body of each call."""
 
     @cached_property
     def inference(self) -> Inference:

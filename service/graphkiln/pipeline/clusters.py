@@ -1,19 +1,20 @@
 """Clusters a graph, lowers each cluster, and clusters again without what XLA refuses."""
 
 import time
-from collections.abc import Hashable
+from collections import Counter, defaultdict
 
 from graphkiln.analysis.compilability import Refusal
+from graphkiln.analysis.facts import FactTable
 from graphkiln.ir import kinds, protos
 from graphkiln.ir.exporter import Exporter
 from graphkiln.ir.graph import Graph, Node
-from graphkiln.passes import encapsulate, order_effects, repairs
+from graphkiln.passes import encapsulate, marks, order_effects, repairs
 from graphkiln.passes.cluster_bodies import extract_clusters
 from graphkiln.passes.clustering import Clustering
 from graphkiln.passes.compiled_calls import mark_compiled
 from graphkiln.passes.encapsulate import Subgraph
+from graphkiln.passes.group_checks import NODE_NAME
 from graphkiln.pipeline import lowering
-from graphkiln.pipeline.lowering import Lowered
 from graphkiln.pipeline.work import Cluster, PlacedCluster, Work
 from graphkiln.tf_bridge.lowering import LoweringError
 
@@ -21,7 +22,35 @@ _PATIENT_ROUNDS = 16
 
 
 def cluster(work: Work) -> None:
+    if outputs := marks.drop_marks(work.graph, work.importer):
+        for output in outputs:
+            work.refusals.pop(output, None)
+        work.forget_facts()
     ClusterBuilder(work).build(work.graph)
+
+
+def canonical_cluster(subgraph: Subgraph) -> Cluster:
+    library = Exporter(canonical=True).library(subgraph.body, len(subgraph.required_by))
+    return Cluster(subgraph, protos.serialize(library))
+
+
+def lower_if_ready(cluster: Cluster, table: FactTable, work: Work) -> None:
+    """It is ready if the request has a target, and all its shapes and constants are known."""
+    subgraph = cluster.subgraph
+    inputs = [table.of(tensor) for tensor in subgraph.inputs]
+    values = tuple(each.value for each in inputs[: len(subgraph.required_by)] if each.value)
+    ready = len(values) == len(subgraph.required_by) and all(each.is_static for each in inputs)
+    if not work.options.targets or not ready:
+        return
+    key = (cluster.function, tuple(each.spec for each in inputs), values)
+    started = time.perf_counter()
+    try:
+        if key not in work.lowered:
+            work.progress(f"lowering a cluster of {len(subgraph.members)} ops")
+            work.lowered[key] = lowering.lower(*key, work.cache)
+    finally:
+        work.lowering_seconds += time.perf_counter() - started
+    cluster.lowered = work.lowered[key]
 
 
 class ClusterBuilder:
@@ -36,27 +65,60 @@ class ClusterBuilder:
         self._refusals = work.refusals
         self._guards = work.guards
         self._options = work.options
-        self._lowered: dict[Hashable, Lowered] = {}
 
     def build(self, graph: Graph) -> None:
         clustering = Clustering(graph, self._table, self._checker, self._options.policy)
         order_effects.checks_before_updates(graph, self._importer, self._table, clustering.context)
         order_effects.reads_before_updates(graph, self._table, clustering.context)
         clustering.hold_back()
+        self._share_devices(graph, clustering)
         clusters = self._settle(graph, clustering)
+        marked = self._names_of_whole_groups(graph, [each.subgraph for each in clusters])
         calls = {}
         for cluster in clusters:
-            name = graph.fresh_name(f"cluster_{len(self._work.placed)}")
+            number = len(self._work.placed)
+            name = marked.get(cluster.subgraph) or graph.fresh_name(f"cluster_{number}")
             call = calls[cluster.subgraph] = encapsulate.direct_call(name, cluster.subgraph)
             mark_compiled(call, len(cluster.subgraph.required_by))
             call.device = clustering.device(cluster.subgraph.members)
             self._work.placed.append(PlacedCluster(cluster, graph, call, self._table))
         encapsulate.replace_by_calls(graph, calls, self._importer)
         graph.prune()
-        launches = set(calls.values())
         for node in graph.nodes:
-            for body in () if node in launches else node.bodies:
-                self.build(body)
+            if node.regions and (node.demanded or not marks.compiles_whole(node)):
+                for body in node.bodies:
+                    self.build(body)
+
+    def _share_devices(self, graph: Graph, clustering: Clustering) -> None:
+        """In a marked group that names one device, an op that names none goes there too."""
+        members = [node for node in graph.nodes if node.demanded and node not in self._refusals]
+        named: dict[str, set[str]] = defaultdict(set)
+        for node in () if self._checker.homes else members:
+            named[node.group].update(filter(None, [clustering.device([node])]))
+        for node in members:
+            if not node.device and len(named[node.group]) == 1:
+                (node.device,) = named[node.group]
+
+    def _names_of_whole_groups(
+        self, graph: Graph, subgraphs: list[Subgraph]
+    ) -> dict[Subgraph, str]:
+        parts = Counter(each.members[0].group for each in subgraphs)
+        parts.update(
+            node.group
+            for node in graph.nodes
+            if node.group
+            and node in self._refusals
+            and node.op not in kinds.PLUMBING
+            and not node.origin.added
+        )
+        wanted = {}
+        for subgraph in subgraphs:
+            group = subgraph.members[0].group
+            name = marks.mark_name(group).lstrip("_")
+            if parts[group] == 1 and NODE_NAME.fullmatch(name):
+                wanted[subgraph] = (name, subgraph.members)
+        names = encapsulate.call_names(graph, list(wanted.values())) if wanted else []
+        return dict(zip(wanted, names, strict=True))
 
     def _settle(self, graph: Graph, clustering: Clustering) -> list[Cluster]:
         rounds = 0
@@ -96,31 +158,17 @@ class ClusterBuilder:
         )
         originals = subgraph.originals
         originals.update({new: originals[old] for new, old in added.items() if old in originals})
-        library = Exporter(canonical=True).library(subgraph.body, len(subgraph.required_by))
-        return Cluster(subgraph, protos.serialize(library))
+        return canonical_cluster(subgraph)
 
     def _lower(self, cluster: Cluster, clustering: Clustering, impatient: bool) -> bool:
         """Returns False, having refused the ops to blame, if XLA cannot lower the cluster."""
         subgraph = cluster.subgraph
-        inputs = [self._table.of(tensor) for tensor in subgraph.inputs]
-        values = tuple(each.value for each in inputs[: len(subgraph.required_by)] if each.value)
-        ready = len(values) == len(subgraph.required_by) and all(each.is_static for each in inputs)
-        if not self._options.targets or not ready:
-            return True
-        arguments = tuple(each.spec for each in inputs)
-        key = (cluster.function, arguments, values)
-        started = time.perf_counter()
         try:
-            if key not in self._lowered:
-                self._work.progress(f"lowering a cluster of {len(subgraph.members)} ops")
-                self._lowered[key] = lowering.lower(*key, self._work.cache)
+            lower_if_ready(cluster, self._table, self._work)
         except LoweringError as error:
             blamed = subgraph.members if impatient else self._blamed(subgraph, error)
             clustering.refuse(blamed, Refusal("lowering_failed", error.reason))
             return False
-        finally:
-            self._work.lowering_seconds += time.perf_counter() - started
-        cluster.lowered = self._lowered[key]
         return True
 
     def _blamed(self, subgraph: Subgraph, error: LoweringError) -> list[Node]:

@@ -7,6 +7,7 @@ from graphkiln.analysis.compilability import Refusal
 from graphkiln.analysis.facts import feeds_of
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node
+from graphkiln.passes.unit import Encapsulated
 from graphkiln.pipeline.stacks import stacks
 from graphkiln.pipeline.work import PlacedCluster, Work
 from graphkiln_client.v1 import report_pb2
@@ -22,6 +23,7 @@ def describe(work: Work, function_names: Mapping[Graph, str]) -> report_pb2.Repo
         report.compiled_op_count += sum(
             node.op not in kinds.PLUMBING for node in _submitted(each.cluster.subgraph.members)
         )
+    report.control_edges.extend(_control_edges(work, function_names))
     guarded = {check: node for node, checks in guards.items() for check in checks}
     for node in _on_host(graph, {each.call for each in placed}):
         if node in guarded:
@@ -30,6 +32,27 @@ def describe(work: Work, function_names: Mapping[Graph, str]) -> report_pb2.Repo
         elif node.op not in kinds.PLUMBING and not node.origin.added and node in refusals:
             report.host_ops.append(_host_op(node, refusals[node]))
     return report
+
+
+def _control_edges(
+    work: Work, function_names: Mapping[Graph, str]
+) -> Iterator[report_pb2.ControlEdge]:
+    calls = dict(work.encapsulated)
+    for each in work.placed:
+        subgraph = each.cluster.subgraph
+        calls[subgraph.body] = Encapsulated(each.graph, each.call, subgraph.waits, subgraph.awaited)
+    for body, (graph, call, waits, awaited) in calls.items():
+        if body not in function_names:
+            continue
+        for direction, edges in (("in", waits), ("out", awaited)):
+            for source, waiter in dict.fromkeys(edges):
+                yield report_pb2.ControlEdge(
+                    call=call.name,
+                    caller=function_names.get(graph, ""),
+                    source=source.name,
+                    waiter=waiter.name,
+                    direction=direction,
+                )
 
 
 def _submitted(nodes: list[Node]) -> Iterator[Node]:

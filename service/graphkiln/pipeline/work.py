@@ -1,5 +1,6 @@
 """A unit together with the clusters that have been made of it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from graphkiln.analysis.facts import FactTable
@@ -13,7 +14,7 @@ from graphkiln.pipeline.lowering import Lowered, LoweringCache
 class Cluster:
     subgraph: Subgraph
     function: bytes
-    """Its canonical FunctionDefLibrary."""
+    """Its canonical FunctionDefLibrary; empty for a marked cluster that XLA cannot be given."""
     lowered: Lowered | None = None
 
 
@@ -30,4 +31,6 @@ class PlacedCluster:
 class Work(Unit):
     cache: LoweringCache | None = None
     placed: list[PlacedCluster] = field(default_factory=list)
+    lowered: dict[Hashable, Lowered] = field(default_factory=dict)
+    """By function, specs and constant values."""
     lowering_seconds: float = 0.0

@@ -29,6 +29,7 @@ class Report(google.protobuf.message.Message):
     FETCHES_FIELD_NUMBER: builtins.int
     KEPT_FIELD_NUMBER: builtins.int
     FUNCTION_FIELD_NUMBER: builtins.int
+    CONTROL_EDGES_FIELD_NUMBER: builtins.int
     compiled_op_count: builtins.int
     """How many of the submitted ops that do work are inside a cluster."""
     function: builtins.str
@@ -47,6 +48,10 @@ class Report(google.protobuf.message.Message):
     def fetches(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
     def kept(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def control_edges(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ControlEdge]:
+        """The control edges that cross the boundary of a cluster or of an encapsulated group."""
+
     def __init__(
         self,
         *,
@@ -57,10 +62,47 @@ class Report(google.protobuf.message.Message):
         fetches: collections.abc.Iterable[builtins.str] | None = ...,
         kept: collections.abc.Iterable[builtins.str] | None = ...,
         function: builtins.str = ...,
+        control_edges: collections.abc.Iterable[global___ControlEdge] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "compiled_op_count", b"compiled_op_count", "feeds", b"feeds", "fetches", b"fetches", "function", b"function", "host_ops", b"host_ops", "kept", b"kept"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "compiled_op_count", b"compiled_op_count", "control_edges", b"control_edges", "feeds", b"feeds", "fetches", b"fetches", "function", b"function", "host_ops", b"host_ops", "kept", b"kept"]) -> None: ...
 
 global___Report = Report
+
+@typing.final
+class ControlEdge(google.protobuf.message.Message):
+    """A control edge as it was before a call took the place of one of its ends. An edge from one
+    cluster to another is listed for each.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: builtins.int
+    CALLER_FIELD_NUMBER: builtins.int
+    SOURCE_FIELD_NUMBER: builtins.int
+    WAITER_FIELD_NUMBER: builtins.int
+    DIRECTION_FIELD_NUMBER: builtins.int
+    call: builtins.str
+    """The name of the call."""
+    caller: builtins.str
+    """The function that holds the call; empty for the top level of a GraphDef."""
+    source: builtins.str
+    """The node that the edge came from."""
+    waiter: builtins.str
+    """The node that waited for it."""
+    direction: builtins.str
+    """`in` if the waiter is inside the call's function, and `out` if the source is."""
+    def __init__(
+        self,
+        *,
+        call: builtins.str = ...,
+        caller: builtins.str = ...,
+        source: builtins.str = ...,
+        waiter: builtins.str = ...,
+        direction: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "caller", b"caller", "direction", b"direction", "source", b"source", "waiter", b"waiter"]) -> None: ...
+
+global___ControlEdge = ControlEdge
 
 @typing.final
 class Cluster(google.protobuf.message.Message):

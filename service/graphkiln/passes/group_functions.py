@@ -1,0 +1,48 @@
+"""Encapsulates the groups of a graph, and those of the functions that its host runs."""
+
+from collections.abc import Callable
+
+from graphkiln.errors import InvalidInput, quoted
+from graphkiln.ir.graph import Graph
+from graphkiln.passes.encapsulate import Hook, Subgraph, encapsulate_subgraphs, group_name
+from graphkiln.passes.marks import compiles_whole
+from graphkiln.passes.unit import Encapsulated, Unit
+
+
+def encapsulate_groups(unit: Unit, attribute: str, reuse: str) -> None:
+    if not attribute.startswith("_"):
+        raise InvalidInput(
+            f"The attribute that names a group starts with '_', unlike {quoted(attribute)}."
+        )
+    encapsulate_everywhere(unit, attribute, reuse=reuse == "true")
+
+
+def encapsulate_everywhere(
+    unit: Unit, attribute: str, hook: Hook | None = None, reuse: bool = False
+) -> list[tuple[Subgraph, Encapsulated]]:
+    made = []
+
+    def encapsulate(graph: Graph) -> bool:
+        # Functions are marked one by one, so two may well use one name for their groups.
+        shares_names = reuse or graph is not unit.graph
+        calls = encapsulate_subgraphs(graph, attribute, unit.importer, hook, shares_names)
+        for subgraph, call in calls.items():
+            entry = Encapsulated(graph, call, subgraph.waits, subgraph.awaited)
+            unit.encapsulated[subgraph.body] = entry
+            made.append((subgraph, entry))
+        return bool(calls)
+
+    rewrite_host_graphs(unit.graph, attribute, encapsulate)
+    return made
+
+
+def rewrite_host_graphs(graph: Graph, attribute: str, rewrite: Callable[[Graph], bool]) -> bool:
+    """Innermost first, and not below a node of a group. `rewrite` says if it changed anything."""
+    changed = False
+    for node in graph.nodes:
+        if node.regions and not group_name(node, attribute) and not compiles_whole(node):
+            for body in node.bodies:
+                if rewrite_host_graphs(body, attribute, rewrite):
+                    body.name = "" if body.is_as_submitted else body.name
+                    body.name_may_change = changed = True
+    return rewrite(graph) or changed
