@@ -127,9 +127,7 @@ class Clustering:
     def _settings(self, scope_attrs: Sequence[str]) -> dict[Node, Hashable]:
         """What the members of a cluster have in common, besides the roots that need them."""
         graph = self._graph
-        # A cluster that waited for a queue while feeding it would wait for ever.
-        blockers = {op for op in {node.op for node in graph.nodes} if _BLOCKING.search(op)}
-        waits = roots.ancestry(graph, lambda node: node.op in blockers) if blockers else {}
+        waits = blocking_ancestry(graph)
         candidates = [node for node in graph.nodes if node not in self._refusals]
         scope = scopes.joined(candidates, scope_attrs)
         return {
@@ -218,6 +216,12 @@ class Clustering:
 def _is_slight(group: list[Node]) -> bool:
     working = [node for node in group if node.op not in kinds.PLUMBING]
     return len(working) < _SMALLEST_CHEAP_CLUSTER and not any(map(costs.is_heavy, working))
+
+
+def blocking_ancestry(graph: Graph) -> dict[Node, roots.Label]:
+    """A cluster that waited for a queue while feeding it would wait for ever."""
+    blockers = {op for op in {node.op for node in graph.nodes} if _BLOCKING.search(op)}
+    return roots.ancestry(graph, lambda node: node.op in blockers) if blockers else {}
 
 
 def _spelled_device(node: Node) -> str:

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
-from graphkiln.analysis import deadness, roots, scopes
+from graphkiln.analysis import deadness, scopes
 from graphkiln.analysis.facts import FactTable
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node
-from graphkiln.passes.clustering import _BLOCKING, Clustering
+from graphkiln.passes.clustering import Clustering, blocking_ancestry
 from graphkiln.passes.outside import sides
 from graphkiln.passes.outside.roles import Role, Roles, unshaped_tensors
 from graphkiln.passes.partition import partition
@@ -26,7 +26,7 @@ def wholes(
     always = deadness.Liveness()
     nodes = [node for node in graph.nodes if node in roles and live.get(node, always) == always]
     places = _places(nodes, roles, clustering, members)
-    waits = roots.ancestry(graph, lambda node: bool(_BLOCKING.search(node.op)))
+    waits = blocking_ancestry(graph)
     palette: dict[Hashable, int] = {}
     colours = {
         node: palette.setdefault(
