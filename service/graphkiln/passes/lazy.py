@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from graphkiln import dtypes
 from graphkiln.errors import InvalidInput
-from graphkiln.ir import attrs, protos
+from graphkiln.ir import attrs, kinds, protos
 from graphkiln.ir.graph import Graph, Node, Tensor, copy_node
 from graphkiln.ir.importer import Importer
 from graphkiln.passes.builder import Builder
@@ -33,11 +33,20 @@ def build_xla_ops(unit: Unit, **parameters: str) -> None:
     for graph, call in compiled_calls(unit.graph):
         calls[graph].append(call)
     for graph, held in calls.items():
-        _replace_calls(graph, held, unit.importer, switches)
+        conditional = _behind_switches(graph) if graph is unit.graph else set(held)
+        _replace_calls(graph, held, conditional, unit.importer, switches)
+
+
+def _behind_switches(graph: Graph) -> set[Node]:
+    found: set[Node] = set()
+    for node in graph.nodes:
+        if node.op in kinds.SWITCHES or not found.isdisjoint(node.predecessors()):
+            found.add(node)
+    return found
 
 
 def _replace_calls(
-    graph: Graph, calls: list[Node], importer: Importer, switches: _Switches
+    graph: Graph, calls: list[Node], conditional: set[Node], importer: Importer, switches: _Switches
 ) -> None:
     named = {*graph.kept, *(tensor.node for tensor in graph.feeds)}
     read = {*graph.results, *(tensor for node in graph.nodes for tensor in node.inputs)}
@@ -50,7 +59,9 @@ def _replace_calls(
         # What a fetched call leaves behind has to wait only if it has no result to wait for.
         signals_end = call in awaited or (call in named and not wanted)
         ops = _XlaOps(graph, call, importer, switches)
-        results, end = ops.build(wanted, signals_end)
+        # Grappler aborts the process if it meets an _XlaMerge in a branch that is never taken.
+        merge = "Merge" if call in conditional else "_XlaMerge"
+        results, end = ops.build(wanted, signals_end, merge)
         replacements[call] = ops.nodes
         if call in named:
             _become_stand_in(call, results, end, importer)
@@ -85,7 +96,9 @@ class _XlaOps:
         self._builder = Builder(importer, None, graph, call, "lazy")
         self.nodes = self._builder.nodes
 
-    def build(self, wanted: list[Tensor], signals_end: bool) -> tuple[list[Tensor], Node | None]:
+    def build(
+        self, wanted: list[Tensor], signals_end: bool, merge: str
+    ) -> tuple[list[Tensor], Node | None]:
         """Returns what stands for each wanted output, and the node to wait for."""
         call = self._call
         first, count = argument_counts(call)
@@ -113,7 +126,7 @@ class _XlaOps:
         # The control merge takes the plain name, as in TensorFlow.
         gate = self._add("data_as_ctrl_1" if signals_end else "data_as_ctrl", "Identity", missing)
         fallback = self._fallback(gate)
-        results = [self._merged(fallback, run, tensor.port) for tensor in wanted]
+        results = [self._merged(fallback, run, tensor.port, merge) for tensor in wanted]
         return results, self._control_merge(fallback, run) if signals_end else None
 
     def _compile(
@@ -164,7 +177,7 @@ class _XlaOps:
         self.nodes.append(self._place(node, "stateful_partitioned_call"))
         return node
 
-    def _merged(self, fallback: Node, run: Node, port: int) -> Tensor:
+    def _merged(self, fallback: Node, run: Node, port: int, op: str) -> Tensor:
         result = Tensor(run, port)
         if self._switches.print:
             printed = self._add(
@@ -180,7 +193,8 @@ class _XlaOps:
             result = Tensor(printed)
         if self._switches.check_outputs:
             result = self._checked(result, "output", port)
-        return Tensor(self._add(f"merge_oidx_{port}", "_XlaMerge", Tensor(fallback, port), result))
+        both = [Tensor(fallback, port), result]
+        return Tensor(self._add(f"merge_oidx_{port}", op, *([both] if op == "Merge" else both)))
 
     def _control_merge(self, fallback: Node, run: Node) -> Node:
         signs = []
