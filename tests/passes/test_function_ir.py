@@ -110,6 +110,16 @@ def test_a_variable_may_come_first_or_twice(twice):
     assert_close(result, second.numpy() * X * (2 if twice else 1))
 
 
+def test_a_function_may_only_update():
+    variable = tf.Variable(X)
+
+    @tf.function
+    def step(x):
+        variable.assign_sub(x)
+
+    assert_close(*run(inspected(step, 3 * X, stages=TF_MLIR), step, 3 * X), -2 * X)
+
+
 def test_control_flow_with_constants_and_passed_through_arguments():
     @tf.function
     def looped(x, unused, axis, turns):
@@ -127,9 +137,9 @@ def test_control_flow_with_constants_and_passed_through_arguments():
 
 
 @pytest.mark.parametrize(
-    "body", [lambda x, empty: x + tf.reduce_sum(empty), lambda x, empty: empty, lambda x, empty: []]
+    "body", [lambda x, empty: x + tf.reduce_sum(empty), lambda x, empty: empty]
 )
-def test_empty_tensors_and_no_results(body):
+def test_empty_tensors(body):
     function, args = tf.function(body, autograph=False), (X, tf.zeros([0, 3]))
     results = run(inspected(function, *args, stages=TF_MLIR), function, *args)
     for actual, expected in zip(results, tf.nest.flatten(function(*args)), strict=True):

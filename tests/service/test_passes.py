@@ -86,11 +86,20 @@ def test_bad_passes_are_refused(server, query, words):
     assert (response.status_code, words in response.json()["detail"]) == (400, True)
 
 
-@pytest.mark.parametrize(("form", "op"), [("launch", "XlaLaunch"), ("lazy", "_XlaRun")])
+@pytest.mark.parametrize(
+    ("form", "op"), [("launch", "XlaLaunch"), ("lazy", "_XlaRun"), ("functions", "PartitionedCall")]
+)
 def test_a_form_over_grpc(server, form, op):
     options = pb.CompileOptions(fetches=["y"], policy="all", targets=["none"], form=form)
     with Client(server.grpc, cache=False) as client:
         assert op in ops(client.blob(client.compile(layer(3), options).graph_digest))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_runs_its_own_list(server, form):
+    forms = {each["name"]: each["passes"] for each in server.rest.get("/v1/passes").json()["forms"]}
+    compilation = server.compile(layer(3), **Y, form=form)
+    assert [each["name"] for each in compilation["passes"]] == ["read", *forms[form]]
 
 
 def test_the_command_writes_the_dumps_and_leaves_no_old_ones(server, tmp_path):
