@@ -18,7 +18,7 @@ _FUNCTION_ATTRS = {
     **dict.fromkeys(kinds.CASES, ("branches",)),
     **dict.fromkeys(kinds.WHILES, ("cond", "body")),
 }
-_INHERITED_ATTRS = ("_XlaCompile", marks.OUTSIDE)
+_INHERITED_ATTRS = ("_XlaCompile", "_XlaScope", marks.OUTSIDE)
 
 
 def attach_bodies(graph: Graph, importer: Importer) -> None:
