@@ -13,7 +13,7 @@ from graphkiln.passes.cluster_bodies import extract_clusters
 from graphkiln.passes.clustering import Clustering
 from graphkiln.passes.compiled_calls import COMPILED, mark_compiled
 from graphkiln.passes.encapsulate import Subgraph
-from graphkiln.passes.expand import expand
+from graphkiln.passes.expand import inline_chosen
 from graphkiln.passes.launch import build_launches
 from graphkiln.passes.outside import sides
 from graphkiln.passes.outside.extraction import Extraction
@@ -86,7 +86,8 @@ class _Joiner:
         for copy, node in subgraph.originals.items():
             self._adopt(copy, node, self._roles[node])
         unshaped = unshaped_tensors(host, table)
-        expand(body, self._work.importer)
+        for graph in list(sides.compiled_graphs(body)):
+            inline_chosen(graph, self._work.importer, lambda node: not sides.group_of(node))
         for graph in body.walk():
             for node in graph.nodes:
                 if node not in table:
@@ -102,6 +103,7 @@ class _Joiner:
             return
         if role is Role.HOST and node.op != kinds.ARG:
             self._host_copies[node] = copy
+            self._work.submitted_names[copy] = node.name
             copy.attrs = node.attrs
             sides.mark(copy, sides.group_of(node) or sides.AUTO)
             if node in self._work.refusals:
@@ -158,9 +160,20 @@ class _Joiner:
         subgraph.required_by = [demanded[arg].name for arg in body.args if arg in demanded]
         call.inputs = [passed[arg] for arg in body.args]
         mark_compiled(call, len(demanded))
+        self._trace_control_edges(subgraph)
         subgraph.members = list(self._compiled(subgraph.members))
         function = protos.serialize(Exporter(canonical=True).library(body, len(demanded)))
         return PlacedCluster(Cluster(subgraph, function), self._work.graph, call, self._table)
+
+    def _trace_control_edges(self, subgraph: Subgraph) -> None:
+        """The report names the nodes at the ends of an edge, not the calls that were joined."""
+        parts = [self._parts[n].cluster.subgraph for n in subgraph.members if n in self._parts]
+        inside = {*subgraph.members, *(node for part in parts for node in part.members)}
+        subgraph.waits = [edge for edge in subgraph.waits if edge[1] not in self._parts]
+        subgraph.awaited = [edge for edge in subgraph.awaited if edge[0] not in self._parts]
+        for part in parts:
+            subgraph.waits += [edge for edge in part.waits if edge[0] not in inside]
+            subgraph.awaited += [edge for edge in part.awaited if edge[1] not in inside]
 
     def _compiled(self, nodes: list[Node]) -> Iterator[Node]:
         """The submitted nodes that are compiled, for the report."""

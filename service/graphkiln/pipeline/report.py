@@ -31,6 +31,7 @@ def describe(work: Work, function_names: Mapping[Graph, str]) -> report_pb2.Repo
             report.host_ops.append(_host_op(node, Refusal("guard", reason)))
         elif node.op not in kinds.PLUMBING and not node.origin.added and node in refusals:
             report.host_ops.append(_host_op(node, refusals[node]))
+            report.host_ops[-1].node = work.submitted_names.get(node, node.name)
     return report
 
 

@@ -33,4 +33,6 @@ class Work(Unit):
     placed: list[PlacedCluster] = field(default_factory=list)
     lowered: dict[Hashable, Lowered] = field(default_factory=dict)
     """By function, specs and constant values."""
+    submitted_names: dict[Node, str] = field(default_factory=dict)
+    """Of the host ops within clusters. One that is fetched leaves its name to a stand-in."""
     lowering_seconds: float = 0.0

@@ -1,7 +1,8 @@
 """Orders a body's host work into round trips, so that neither side can wait for itself."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from itertools import count
 from typing import NamedTuple
 
 from graphkiln.ir.graph import Graph, Node
@@ -20,6 +21,10 @@ def rounds(body: Graph, holders: Container[Node]) -> list[Round]:
     A group is one round, unless a path leaves it and comes back. It is then cut where it must be.
     """
     return _Schedule(body, holders).run()
+
+
+def automatic_names(taken: Container[str]) -> Iterator[str]:
+    return (name for number in count() if (name := f"{AUTO}{number}") not in taken)
 
 
 class _Schedule:

@@ -8,8 +8,8 @@ from graphkiln.ir import attrs, kinds
 from graphkiln.ir.exporter import DIRECT_CALL
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.passes.compiled_calls import COMPILED
+from graphkiln.passes.marks import OUTSIDE
 
-MARK = "_xla_outside_compilation"
 AUTO = "auto"
 """The group of a node that may share a round trip with any other such node."""
 
@@ -17,14 +17,14 @@ Test = Callable[[Tensor], bool]
 
 
 def mark(node: Node, group: str = AUTO) -> None:
-    node.attrs = {**node.attrs, MARK: attrs.encode("string", group)}
+    node.attrs = {**node.attrs, OUTSIDE: attrs.encode("string", group)}
 
 
 def group_of(node: Node) -> str:
     """Empty for a node that is compiled."""
-    if MARK not in node.attrs or node.op == kinds.ARG:
+    if OUTSIDE not in node.attrs or node.op == kinds.ARG:
         return ""
-    value = node.attr(MARK)
+    value = node.attr(OUTSIDE)
     return (value.decode(errors="replace") if isinstance(value, bytes) else "") or AUTO
 
 

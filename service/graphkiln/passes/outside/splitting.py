@@ -13,7 +13,7 @@ from graphkiln.ir.values import Value
 from graphkiln.passes.inferred_shapes import INFERRED_SHAPES
 from graphkiln.passes.outside import sides
 from graphkiln.passes.outside.holders import Holders
-from graphkiln.passes.outside.rounds import Round, rounds
+from graphkiln.passes.outside.rounds import Round, automatic_names, rounds
 from graphkiln.passes.outside.shape_graphs import add_shape_graph
 from graphkiln.passes.outside.transfers import (
     HAS_TRANSFER,
@@ -71,7 +71,6 @@ class Splitter:
         self._table = table
         self._label = {cluster_attribute: attrs.encode("string", call.name)}
         self._cores = cores
-        self._automatic = 0
         self._holders = Holders(call, bound, transfers, self.split)
         nodes = [node for graph in sides.compiled_graphs(call.bodies[0]) for node in graph.nodes]
         self._updates = any(
@@ -79,7 +78,7 @@ class Splitter:
             for node in nodes
             if not node.regions and not sides.group_of(node)
         )
-        self._given = {sides.group_of(node) for node in nodes}
+        self._automatic = automatic_names(set(map(sides.group_of, nodes)))
 
     def split(self, body: Graph, name: str, host_name: str) -> Graph:
         """Turns the body into the compiled function `name`, and returns its host half.
@@ -155,9 +154,7 @@ class Splitter:
         for group, nodes in planned:
             name = group
             if group == sides.AUTO:
-                while name in self._given or name == group:
-                    name = f"{group}{self._automatic}"
-                    self._automatic += 1
+                name = next(self._automatic)
             elif group and group not in given:
                 name = names.unique(group)
             given.discard(group)
