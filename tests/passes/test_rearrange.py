@@ -65,7 +65,7 @@ def cond({args}) -> (b)
 def body({args}) -> ({order.translate(str.maketrans("rs", "sr"))})
 s = VarHandleOp(float32[]); n = While({order}) cond=cond body=body
 """
-    with pytest.raises(InvalidInput, match="does not hand its resource . on unchanged"):
+    with pytest.raises(InvalidInput, match=r"does not hand its resource \d on unchanged"):
         rearranged(picture, fetches=("n",))
 
 
@@ -129,7 +129,7 @@ def stepped(graph, launched):
     if launched:
         (inner,) = (each for each in library.library.function if each.signature.name == "step")
         inner.signature.name = f"step_{abs(hash(graph))}"
-        caller = pictures.graph(f"""
+        caller = pictures.graph("""
 def step(x: float32, v: resource) -> (run, run:1)
     run = XlaLaunch(x, v) Tconstants=[] Targs=[float32] Nresources=1 Tresults=[float32,float32] function=f
 """).library.function[0]  # noqa: E501

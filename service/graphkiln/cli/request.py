@@ -42,6 +42,7 @@ def _choice(
     )
 
 
+form_option = _choice("form", FORMS, "How the rewritten graph calls its clusters.")
 policy_option = _choice("policy", POLICIES, "Compile what pays, or all that is safe.")
 semantics_option = _choice(
     "semantics", SEMANTICS, "Keep TensorFlow's checks and seeds, or act as jit_compile."
@@ -63,7 +64,7 @@ _OPTIONS = {
     "targets": _repeated(
         "--target", "targets", "TARGET", "cpu (the default), cuda:sm_NN, or none."
     ),
-    "form": _choice("form", FORMS, "How the rewritten graph calls its clusters."),
+    "form": form_option,
     "passes": _repeated(
         "--pass", "passes", "NAME[:KEY=VALUE,...]", "The next pass, in place of the form's own."
     ),

@@ -6,7 +6,7 @@ import click
 
 from graphkiln.cli.backends import open_backend
 from graphkiln.cli.progress import printable, showing_progress
-from graphkiln.cli.request import policy_option, semantics_option, server_option
+from graphkiln.cli.request import form_option, policy_option, semantics_option, server_option
 from graphkiln.cli.summary import placement
 from graphkiln.jobs.failures import JobError
 from graphkiln.options import Options
@@ -25,11 +25,12 @@ from graphkiln_client.v1.report_pb2 import Report
     type=click.Path(path_type=Path),
     help="Where to write the new model: a new or empty directory.",
 )
+@form_option
 @policy_option
 @semantics_option
 @server_option
 def rewrite_model(
-    model: Path, output: Path, policy: str, semantics: str, server: str | None
+    model: Path, output: Path, form: str, policy: str, semantics: str, server: str | None
 ) -> None:
     """Rewrite a SavedModel into one that runs XLA clusters.
 
@@ -46,7 +47,9 @@ def rewrite_model(
                 raise JobError(error.code, f"Cannot rewrite {printable(name)}. {error}") from error
             return backend.read_blob(result.graph_digest), result.report
 
-        parts = rewrite_saved_model(model, output, send, policy=policy, semantics=semantics)
+        parts = rewrite_saved_model(
+            model, output, send, form=form, policy=policy, semantics=semantics
+        )
     for part in parts:
         click.echo(printable(f"{part.name}: {_outcome(part)}."))
     click.echo(f"Wrote {click.format_filename(output)}.")

@@ -1,4 +1,4 @@
-"""The `lazy` form: each cluster runs compiled once it has been compiled, and as a call till then."""
+"""The `lazy` form: each cluster runs as a plain call until it has been compiled."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -110,7 +110,12 @@ class _XlaOps:
         )
         if any(tensor.dtype != dtypes.RESOURCE for tensor in resources):
             raise InvalidInput(f"The last {count} inputs of the call {call} are not all resources.")
-        strict = self._switches.strict or Device.parse(self._device).type.startswith("XLA_")
+        strict = (
+            self._switches.strict
+            or Device.parse(self._device).type.startswith("XLA_")
+            # The fallback would not give what jit_compile=True gives.
+            or any(node.jit for body in call.bodies[0].walk() for node in body.nodes)
+        )
         compiled = self._compile(constants, args, resources, strict)
         key = compiled.outputs[0]
         if not strict:

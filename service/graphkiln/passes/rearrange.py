@@ -11,13 +11,12 @@ from graphkiln.ir import attrs, kinds, protos
 from graphkiln.ir.exporter import DIRECT_CALL
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.ir.protos import Message
-from graphkiln.passes import expand
+from graphkiln.passes import expand, marks
 from graphkiln.passes.builder import Builder
 from graphkiln.passes.compiled_calls import COMPILED
 from graphkiln.passes.edits import edit_everywhere
 from graphkiln.passes.unit import Unit
 
-_MUST_COMPILE = "_XlaMustCompile"
 _INPUT_SHAPES = "_input_shapes"
 _READ_ONLY = "_read_only_resource_inputs"
 _SHAPE_LISTS = ("output_shapes", "_output_shapes", "_xla_inferred_shapes")
@@ -54,10 +53,9 @@ class _Rearranger:
         self.loop_bodies: list[Graph] = []
 
     def edit(self, graph: Graph) -> bool:
-        definition = graph.definition
-        if definition and _MUST_COMPILE in definition.attr and definition.attr[_MUST_COMPILE].b:
+        if marks.function_flag(graph, marks.MUST_COMPILE):
             # A changed function is otherwise written without this mark.
-            graph.attrs = {**graph.attrs, _MUST_COMPILE: attrs.encode("bool", True)}
+            graph.attrs = {**graph.attrs, marks.MUST_COMPILE: attrs.encode("bool", True)}
         changed = expand.inline_chosen(graph, self._importer, _is_inlined)
         named = {*graph.kept, *(tensor.node for tensor in graph.feeds)}
         moved: dict[Tensor, Tensor] = {}
@@ -157,9 +155,7 @@ class _Rearranger:
 
 
 def _is_inlined(node: Node) -> bool:
-    if node.op != "StatefulPartitionedCall":
-        return False
-    return not node.attr(_MUST_COMPILE) and _MUST_COMPILE not in node.bodies[0].attrs
+    return node.op == "StatefulPartitionedCall" and not marks.compiles_whole(node)
 
 
 def _resources_last(tensors: list[Tensor]) -> list[int]:

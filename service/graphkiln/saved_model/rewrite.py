@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from graphkiln.errors import InvalidInput
 from graphkiln.ir import protos
 from graphkiln.ir.files import parse
 from graphkiln.options import Options
@@ -12,11 +13,13 @@ from graphkiln.saved_model.signatures import rewrite_signatures
 
 
 def rewrite_saved_model(
-    source: Path, output: Path, send: Send, *, policy: str, semantics: str
+    source: Path, output: Path, send: Send, *, policy: str, semantics: str, form: str = "launch"
 ) -> list[Part]:
+    if form == "host-compute":
+        raise InvalidInput("Stock TensorFlow could not load a model in the host-compute form.")
     check_output(source, output)
     model = parse(model_file(source).read_bytes(), "saved_model")
-    options = Options(targets=(), policy=policy, semantics=semantics)
+    options = Options(targets=(), policy=policy, semantics=semantics, form=form)
     parts = []
     for meta_graph in model.meta_graphs:
         has_objects = meta_graph.HasField("object_graph_def")
