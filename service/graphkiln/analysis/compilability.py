@@ -139,7 +139,7 @@ class Compilability:
             for each in self.treatments.of(node, op_table.Action.HOST):
                 yield Refusal("differs", f"It keeps TensorFlow's behaviour: {each.reason}.")
             avoids_slow_ops = self._options.policy == "fast" and self.treatments.for_cpu(node)
-            if avoids_slow_ops and not node.jit and costs.is_slower_on_cpu(node, inputs):
+            if avoids_slow_ops and not node.demanded and costs.is_slower_on_cpu(node, inputs):
                 yield Refusal(
                     "slower",
                     "On a CPU, XLA's code for it measures slower than TensorFlow's kernel; "

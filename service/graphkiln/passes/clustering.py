@@ -204,10 +204,12 @@ class Clustering:
 
     def _not_worth_it(self, group: list[Node]) -> Refusal | None:
         working = [node for node in group if node.op not in kinds.PLUMBING]
+        if any(node.demanded for node in working):
+            return None
         if all(node.op == "AssignVariableOp" for node in working):
             return _NO_WORK
         # Only XLA gives the numbers that its semantics promise for a random op.
-        needed = any(costs.is_heavy(n) or n.jit or xla_ops.is_random(n) for n in working)
+        needed = any(costs.is_heavy(n) or xla_ops.is_random(n) for n in working)
         if self._policy == "fast" and not needed and len(working) < _SMALLEST_CHEAP_CLUSTER:
             return _TOO_SMALL
         return None
