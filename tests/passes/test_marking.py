@@ -17,7 +17,8 @@ LIKE_TENSORFLOW = "min_size=2,along_edges=true,resource_order=true"
 # BesselJ0 has no XLA kernel. The last node of each picture is what a session runs.
 SCENARIOS = {
     "chains between host ops": (
-        f"{X}; A = BesselJ0(x); B = Relu(A); C = Relu(B); D = BesselJ0(C); E = Relu(D); F = Relu(E)",
+        f"""{X}; A = BesselJ0(x); B = Relu(A); C = Relu(B)
+        D = BesselJ0(C); E = Relu(D); F = Relu(E)""",
         "B C | E F",
     ),
     "a host op on one of two paths": ("A = Const([[1.0]]); B = BesselJ0(A); C = MatMul(A, B)", ""),
@@ -269,3 +270,18 @@ def test_a_marked_step_checks_updates_and_keeps_nan_as_tensorflow_does(form, bef
         np.testing.assert_equal(run("peek:0"), [1, 1])
         np.testing.assert_equal(run("out:0", {"x:0": [np.nan, 0], "i:0": [0, 1]}), [np.nan, 1])
         np.testing.assert_equal(run("peek:0"), [0, 0])
+
+
+@pytest.mark.parametrize("passes", [(), ("mark-for-compilation", "encapsulate-clusters", "lazy")])
+def test_nested_loops_stay_functional_behind_a_lazy_fallback(passes):
+    def twice(step, start):
+        return tf.while_loop(lambda i, _: i < 2, lambda i, each: (i + 1, step(each)), [0, start])[1]
+
+    def build():
+        x = graphs.v1.placeholder(tf.float32, [2], name="x")
+        tf.identity(twice(lambda each: twice(tf.square, each) + 1, x), name="y")
+
+    graph = graphs.graph_of(build)
+    result = graphs.rewritten(graph, fetches=("y",), form="lazy", passes=passes)
+    assert len(result.report.clusters) == 1
+    graphs.assert_same_run(result, graph, ["y:0"], {"x:0": [0.5, 1]})

@@ -27,12 +27,13 @@ class Inference:
     def __init__(self, *, fed_sizes: bool) -> None:
         """With `fed_sizes`, a small integer feed counts as a size, not as data."""
         self.table = FactTable()
+        self.doomed: set[Node] = set()
+        """The nodes whose shapes TensorFlow rejects, and those that need their results."""
         self._fed_sizes = fed_sizes
         self._ops = OpFacts()
         self._arrays = tensor_arrays.TensorArrays()
         self._carried: dict[Node, list[Facts]] = {}
         self._reshaped: set[Node] = set()
-        self._doomed: set[Node] = set()
         self._legacy = False
 
     @property
@@ -77,15 +78,15 @@ class Inference:
         if "_output_shapes" in node.attrs and any(each.varies for each in outputs):
             outputs = _annotated(outputs, node.attr("_output_shapes"))
         self.table[node] = tuple(outputs)
-        if self.errors or self._doomed:
+        if self.errors or self.doomed:
             follows = (all if node.op in kinds.MERGES else any)(
-                tensor.node in self._doomed for tensor in node.inputs
+                tensor.node in self.doomed for tensor in node.inputs
             )
-            (self._doomed.add if follows or node in self.errors else self._doomed.discard)(node)
+            (self.doomed.add if follows or node in self.errors else self.doomed.discard)(node)
 
     def _one_of(self, choices: Sequence[Tensor]) -> Facts:
         """A branch whose shapes TensorFlow rejects is one that these shapes do not take."""
-        likely = [tensor for tensor in choices if tensor.node not in self._doomed]
+        likely = [tensor for tensor in choices if tensor.node not in self.doomed]
         facts = functools.reduce(either, map(self.table.of, choices))
         if facts.varies and facts.dtype in dtypes.NUMERIC and 0 < len(likely) < len(choices):
             rest = functools.reduce(either, map(self.table.of, likely))

@@ -9,6 +9,7 @@ from graphkiln.ir.importer import Importer
 from graphkiln.passes.builder import Builder
 
 _NEVER_FOLDED = kinds.DATAFLOW_CONTROL | {"Const"}
+_HIDEABLE = {*dtypes.NUMERIC, dtypes.STRING}
 _SIZE_DTYPES = (dtypes.INT32, dtypes.INT64)
 
 
@@ -23,11 +24,11 @@ def _hide_rejected_shapes(graph: Graph, importer: Importer, inference: Inference
     """A branch that the fed shapes never take would stop TensorFlow from importing the graph."""
     nodes: list[Node] = []
     for node in graph.nodes:
-        if node in inference.errors:
+        if node in inference.doomed and node.op not in _NEVER_FOLDED and not node.regions:
             builder = Builder(importer, None, graph, node, "unknown_shape")
             node.inputs = [
                 Tensor(builder.node("PlaceholderWithDefault", tensor, shape=None))
-                if tensor.dtype in dtypes.NUMERIC or tensor.dtype == dtypes.STRING
+                if tensor.dtype in _HIDEABLE and tensor.node not in inference.doomed
                 else tensor
                 for tensor in node.inputs
             ]

@@ -15,9 +15,9 @@ from graphkiln.ir.graph import Graph, Node
 from graphkiln.passes import divisions, guards, order_effects
 from graphkiln.passes.builder import Builder
 from graphkiln.passes.clustering import Clustering
+from graphkiln.passes.marks import CLUSTER
 from graphkiln.passes.unit import Unit
 
-_CLUSTER = "_XlaCluster"
 _ALREADY_CLUSTERED = "_XlaAlreadyClustered"
 _TPU_OPS = ("TPUExecute", "TPUExecuteAndUpdateVariables")
 _CONTROL_FLOW = kinds.IFS | kinds.CASES | kinds.WHILES
@@ -61,7 +61,7 @@ def mark_for_compilation(
     nodes = [node for graph in unit.graph.walk() for node in graph.nodes]
     if any(_ALREADY_CLUSTERED in node.attrs or node.op in _TPU_OPS for node in nodes):
         return
-    if any(node.op == "XlaClusterOutput" for node in unit.graph.nodes):
+    if any(node.op == kinds.CLUSTER_OUTPUT for node in unit.graph.nodes):
         raise InvalidInput(
             "The graph has explicit computations, so mark-for-compilation needs "
             "encapsulate-computations and launch-computations before it."
@@ -81,17 +81,17 @@ def _number(name: str, text: str) -> int:
 def _mark(unit: Unit, graph: Graph, rules: _Rules, names: Iterator[str]) -> None:
     for node in graph.nodes:
         # Half of an earlier choice could close a cycle with the new one.
-        if _CLUSTER in node.attrs:
-            node.attrs = {key: value for key, value in node.attrs.items() if key != _CLUSTER}
+        if CLUSTER in node.attrs:
+            node.attrs = {key: value for key, value in node.attrs.items() if key != CLUSTER}
     for members in _Chooser(unit, graph, rules).clusters():
         marks = {
-            _CLUSTER: attrs.encode("string", next(names)),
+            CLUSTER: attrs.encode("string", next(names)),
             _ALREADY_CLUSTERED: attrs.encode("bool", True),
         }
         for node in members:
             node.attrs = {**node.attrs, **marks}
     for node in graph.nodes:
-        if node.op in _CONTROL_FLOW and _CLUSTER not in node.attrs:
+        if node.op in _CONTROL_FLOW and CLUSTER not in node.attrs:
             for body in node.bodies:
                 if not body.is_as_submitted:
                     _mark(unit, body, rules, names)
@@ -189,4 +189,4 @@ class _Chooser:
 
 
 def _asks(node: Node) -> bool:
-    return node.jit or node.attr("_XlaCompile") is True
+    return node.jit or node.demanded or node.attr("_XlaCompile") is True
