@@ -156,6 +156,8 @@ class Inference:
         args = inputs[1:] if node.op in kinds.IFS or node.op in kinds.CASES else inputs
         for body in node.bodies:
             self.run(body, args)
+        if node.op == "_XlaCompile":  # It gives a key, not its function's results.
+            return [unknown(dtype) for dtype in node.dtypes]
         results = zip(*(body.results for body in node.bodies), strict=True)
         return [self._one_of(choices) for choices in results]
 
