@@ -110,9 +110,10 @@ PASSES = {
     "mark-outside": Pass(
         "passes.outside.marking:mark_outside",
         "Marks the ops of a cluster that XLA cannot compile with _xla_outside_compilation.",
+        {"soft": "true"},
     ),
     "extract-outside": Pass(
-        "passes.outside.extraction:extract_outside",
+        "pipeline.outside_clusters:extract_outside",
         "Moves those ops to the host, behind XlaHostCompute and transfers.",
         {"cluster_attribute": "_xla", "cores": ""},
     ),

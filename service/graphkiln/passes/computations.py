@@ -15,7 +15,7 @@ from graphkiln.passes.launch import become_launch
 from graphkiln.passes.marks import become_identity
 from graphkiln.passes.unit import Unit
 
-_FIRST_VARIABLE = "_variable_start_index"
+FIRST_VARIABLE = "_variable_start_index"
 
 
 def encapsulate_computations(unit: Unit) -> None:
@@ -31,7 +31,7 @@ def encapsulate_computations(unit: Unit) -> None:
         subgraph.sort_results(result_name)
         call.attrs = {
             kinds.COMPILE_ID: attrs.encode("string", body.name),
-            _FIRST_VARIABLE: attrs.encode("int", sum(not _is_resource(a) for a in body.args)),
+            FIRST_VARIABLE: attrs.encode("int", sum(not _is_resource(a) for a in body.args)),
         }
         _name_by_contents(body, body.name, unit.importer.library)
 
@@ -78,7 +78,7 @@ def launch_computations(unit: Unit) -> None:
 
 
 def _launch(call: Node, unit: Unit) -> None:
-    first = call.attr(_FIRST_VARIABLE)
+    first = call.attr(FIRST_VARIABLE)
     if DIRECT_CALL not in call.regions or type(first) is not int:
         raise InvalidInput(
             f"Node {call} has {kinds.COMPILE_ID} and is not a computation's call; "

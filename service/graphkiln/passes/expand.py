@@ -67,6 +67,20 @@ def inline_chosen(graph: Graph, importer: Importer, choose: Callable[[Node], boo
     return inlined
 
 
+def attach_launched(graph: Graph, importer: Importer) -> bool:
+    """Reads the function of each submitted XlaLaunch too. Returns whether there was one."""
+    nodes = (node for each in graph.walk() for node in each.nodes)
+    launches = [node for node in nodes if node.op == "XlaLaunch" and not node.regions]
+    for node in launches:
+        function = node.attr("function")
+        body = _read_body(
+            node, "function", function.name, attrs.from_proto(function.attr), importer
+        )
+        body.name, node.regions = function.name, {"function": [body]}
+        attach_bodies(body, importer)
+    return bool(launches)
+
+
 def _attach_bodies(node: Node, importer: Importer) -> None:
     references: dict[str, list[tuple[str, attrs.Attrs]]] = {}
     if node.op in importer.library:

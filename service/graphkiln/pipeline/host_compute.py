@@ -144,12 +144,7 @@ class _Joiner:
             is_handed_in = tensor in args and not table.of(tensor).spec.is_variable
             return is_handed_in or tensor.dtype == dtypes.STRING
 
-        bound, unmarked = sides.host_bound(body, cannot_cross, is_foreign)
-        passed = zip(body.args, subgraph.inputs, strict=True)
-        subgraph.inputs = [tensor for arg, tensor in passed if Tensor(arg) not in bound]
-        returned = zip(body.results, subgraph.outputs, strict=True)
-        subgraph.outputs = [tensor for result, tensor in returned if result not in bound]
-        extraction.extract(call, bound, unmarked)
+        extraction.extract(call, *sides.host_bound(body, cannot_cross, is_foreign), subgraph)
 
     def _place(self, subgraph: Subgraph, call: Node) -> PlacedCluster:
         """Only the compiled half tells which arguments must be constant."""

@@ -1,16 +1,17 @@
 """Moves the marked ops of each cluster to a host graph beside its call."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 from graphkiln import dtypes
 from graphkiln.analysis.facts import FactTable
-from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import attrs, kinds
 from graphkiln.ir.exporter import DIRECT_CALL
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.passes.compiled_calls import COMPILED, argument_counts, mark_compiled
+from graphkiln.passes.computations import FIRST_VARIABLE
+from graphkiln.passes.encapsulate import Subgraph
 from graphkiln.passes.launch import become_launch
 from graphkiln.passes.outside import sides
 from graphkiln.passes.outside.splitting import Splitter
@@ -22,49 +23,6 @@ from graphkiln.passes.outside.transfers import (
     set_ordinal,
     types_of,
 )
-from graphkiln.passes.unit import Unit
-
-_CORE = re.compile(r"(.+):([0-9]{1,9})")
-_PRIVATE_NAME = re.compile(r"_\w+", re.ASCII)
-
-
-def extract_outside(unit: Unit, cluster_attribute: str, cores: str) -> None:
-    if not _PRIVATE_NAME.fullmatch(cluster_attribute):
-        raise InvalidInput(f"{quoted(cluster_attribute)} is not an attribute name like _xla.")
-    core_of = _parse_cores(cores)
-    found = [
-        each for each in sides.cluster_calls(unit.graph) if sides.holds_marks(each[0].bodies[0])
-    ]
-    if not found:
-        return
-    transfers = Transfers(unit.importer, unit.graph)
-    extractions: dict[Graph, Extraction] = {}
-    for call, (*around, graph) in found:
-        if graph not in extractions:
-            extractions[graph] = Extraction(
-                graph, transfers, unit.inference.table, cluster_attribute, core_of
-            )
-        bound, unmarked = sides.host_bound(call.bodies[0])
-        for node in unmarked:
-            if node.op not in kinds.IDENTITIES and node.op != "Const":
-                raise InvalidInput(
-                    f"Node {node} of the cluster {quoted(call.name)} shares a string, a resource or "
-                    "a variant with the host, and no transfer can carry one. Mark it too, or run "
-                    "mark-outside first."
-                )
-        extractions[graph].extract(call, bound, unmarked)
-        for each in (*around[1:], graph) if around else ():
-            if each.is_as_submitted:
-                each.name = ""
-    for extraction in extractions.values():
-        extraction.finish()
-
-
-def _parse_cores(text: str) -> dict[str, int]:
-    matches = [_CORE.fullmatch(each.strip()) for each in text.split(";") if each.strip()]
-    if not all(matches):
-        raise InvalidInput(f"The cores {quoted(text)} are not a list like first:0;second:1.")
-    return {match[1]: int(match[2]) for match in matches if match}
 
 
 @dataclass(eq=False)
@@ -82,19 +40,29 @@ class Extraction:
         self._outputs: dict[Tensor, Tensor] = {}
         self._lifted: dict[Node, list[bool]] = {}
 
-    def extract(self, call: Node, bound: set[Tensor], unmarked: Sequence[Node]) -> None:
-        """`bound` and `unmarked` are as `sides.host_bound` gives them."""
+    def extract(
+        self, call: Node, bound: set[Tensor], unmarked: Sequence[Node], subgraph: Subgraph | None
+    ) -> None:
+        """`bound` and `unmarked` are as `sides.host_bound` gives them.
+
+        The subgraph that the call was made from, if any, loses the same ports as the call.
+        """
         (body,) = call.bodies
         _join_readers(body, unmarked)
         lifted = [Tensor(arg) in bound for arg in body.args]
         returned = [result in bound for result in body.results]
+        if subgraph:
+            kept = [not each for each in lifted]
+            subgraph.inputs = list(compress(subgraph.inputs, kept))
+            subgraph.required_by = list(compress(subgraph.required_by, kept))
+            subgraph.outputs = list(compress(subgraph.outputs, (not each for each in returned)))
         name = self.transfers.cluster_function_name(body, call)
         splitter = Splitter(
             call, bound, self.transfers, self.table, self.cluster_attribute, self.cores
         )
         host = splitter.split(body, name, "")
 
-        taken = [tensor for tensor, is_lifted in zip(call.inputs, lifted, strict=True) if is_lifted]
+        taken = list(compress(call.inputs, lifted))
         self._splice(host, call, taken)
         ports = iter(range(len(returned)))
         results = iter(host.results)
@@ -171,15 +139,17 @@ class Extraction:
         constants -= sum(lifted[:constants])
         call.inputs = [each for each, gone in zip(call.inputs, lifted, strict=True) if not gone]
         call.dtypes, call.stateful = tuple(types_of(body.results)), True
+        resources = sum(each.dtype == dtypes.RESOURCE for each in call.inputs)
         if DIRECT_CALL not in call.regions:
             private = {key: value for key, value in call.attrs.items() if key[0] == "_"}
-            resources = sum(each.dtype == dtypes.RESOURCE for each in call.inputs)
             become_launch(call, constants, resources, self.transfers.importer)
             annotate(call, private)
             return
         call.op = body.name
         if call.attr(COMPILED) is True:
             mark_compiled(call, constants)
+        if FIRST_VARIABLE in call.attrs:
+            annotate(call, {FIRST_VARIABLE: attrs.encode("int", len(call.inputs) - resources)})
 
 
 def _may_act(node: Node) -> bool:

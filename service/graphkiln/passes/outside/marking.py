@@ -1,58 +1,73 @@
-"""Marks the ops of each cluster that XLA cannot compile."""
+"""Marks the ops of each cluster that XLA cannot compile with TensorFlow's results."""
+
+from collections.abc import Iterator
 
 from graphkiln.analysis.op_table import Action
+from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import kinds
-from graphkiln.ir.graph import Graph, Node, Tensor
+from graphkiln.ir.graph import Graph, Node
+from graphkiln.passes.compiled_calls import COMPILED
+from graphkiln.passes.edits import edit_everywhere
 from graphkiln.passes.outside import sides
+from graphkiln.passes.outside.rounds import automatic_names, rounds
 from graphkiln.passes.unit import Unit
 
 
-def mark_outside(unit: Unit) -> None:
-    for call, (_, *around) in list(sides.cluster_calls(unit.graph)):
+def mark_outside(unit: Unit, soft: str) -> None:
+    """Unless `soft`, an op that would need a mark is an error."""
+    for call, graphs in sides.clusters_of(unit):
         (body,) = call.bodies
-        refused = _refused(body, unit)
-        for node in refused:
+        if COMPILED in call.attrs and body.definition is None and body.result_names is None:
+            continue  # An automatic cluster holds only what compiles, behind its guards.
+        refused = list(_refused(body, unit))
+        for node, reason in refused:
+            if soft != "true" and node.op not in kinds.PLUMBING:
+                raise InvalidInput(
+                    f"The cluster {quoted(call.name)} cannot hold {node}, which has no mark. {reason}"
+                )
             sides.mark(node)
         _, tied = sides.host_bound(body)
         for node in tied:
             sides.mark(node)
-        marked = {*refused, *tied}
-        if _rename_changed(body, marked):
-            for graph in around:
-                if graph.is_as_submitted:
-                    graph.name = ""
+        if refused or tied:
+            _name_groups(body)
+            edit_everywhere(body, sides.holds_own_marks)
+            sides.give_up_names([*graphs[1:], body])
 
 
-def _refused(body: Graph, unit: Unit) -> list[Node]:
+def _refused(body: Graph, unit: Unit) -> Iterator[tuple[Node, str]]:
     """A branch, a loop or a call stays compiled around its host ops, if its ports allow."""
-    refusals, table = unit.checker.refusals, unit.inference.table
-    found = []
+    checker, table = unit.checker, unit.inference.table
     for node in body.nodes:
         if sides.group_of(node) or node.op == kinds.ARG:
             continue
+        refusal = checker.refusals.get(node)
         if not node.regions:
-            # XLA's kernel for a guarded op leaves out a check, and here no guard stands before it.
-            if node in refusals or unit.checker.treatments.of(node, Action.GUARD):
-                found.append(node)
-        elif any(each.varies for each in (*table.inputs(node), *table[node])) or any(
-            sides.is_opaque(each) for each in _conditions(node)
-        ):
-            found.append(node)
+            if refusal and refusal.code != "slower":
+                yield node, refusal.reason
+            elif guards := checker.treatments.of(node, Action.GUARD):
+                yield node, f"It keeps TensorFlow's behaviour: {guards[0].reason}."
+        elif any(each.varies for each in (*table.inputs(node), *table[node])):
+            yield node, "The shapes that it takes or gives depend on data."
+        elif _has_opaque_condition(node):
+            yield node, "XLA cannot take its condition."
         else:
-            found += [each for inner in node.bodies for each in _refused(inner, unit)]
-    return found
+            for inner in node.bodies:
+                yield from _refused(inner, unit)
 
 
-def _conditions(node: Node) -> list[Tensor]:
+def _has_opaque_condition(node: Node) -> bool:
     if node.op in kinds.WHILES:
-        return node.regions["cond"][0].results
-    return node.inputs[:1] if node.op in kinds.IFS else []
+        return sides.is_opaque(node.regions["cond"][0].results[0])
+    return node.op in kinds.IFS and sides.is_opaque(node.inputs[0])
 
 
-def _rename_changed(body: Graph, marked: set[Node]) -> bool:
-    """A submitted function is written as it came, unless it gives up its name."""
-    inner = [_rename_changed(each, marked) for node in body.nodes for each in node.bodies]
-    changed = any(inner) or not marked.isdisjoint(body.nodes)
-    if changed and body.is_as_submitted:
-        body.name = ""
-    return changed
+def _name_groups(body: Graph) -> None:
+    """Neighbours share a group, because each group costs a round trip."""
+    graphs = list(sides.compiled_graphs(body))
+    names = automatic_names({sides.group_of(node) for graph in graphs for node in graph.nodes})
+    for graph in graphs:
+        for group, nodes in rounds(graph, ()):
+            name = next(names) if group == sides.AUTO else group
+            for node in nodes:
+                sides.mark(node, name)

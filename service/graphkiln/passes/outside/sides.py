@@ -1,14 +1,16 @@
 """Which nodes and tensors of a cluster belong to the host."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from graphkiln import dtypes
 from graphkiln.ir import attrs, kinds
 from graphkiln.ir.exporter import DIRECT_CALL
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.passes.compiled_calls import COMPILED
+from graphkiln.passes.expand import attach_launched
 from graphkiln.passes.marks import OUTSIDE
+from graphkiln.passes.unit import Unit
 
 AUTO = "auto"
 """The group of a node that may share a round trip with any other such node."""
@@ -28,17 +30,28 @@ def group_of(node: Node) -> str:
     return (value.decode(errors="replace") if isinstance(value, bytes) else "") or AUTO
 
 
-def cluster_calls(
-    graph: Graph, around: tuple[Graph, ...] = ()
-) -> Iterator[tuple[Node, list[Graph]]]:
+def clusters_of(unit: Unit) -> list[tuple[Node, list[Graph]]]:
     """Each call of a cluster, with the graphs around it, outermost first."""
-    for node in list(graph.nodes):
+    if attach_launched(unit.graph, unit.importer):
+        unit.forget_facts()
+    return list(_cluster_calls(unit.graph, ()))
+
+
+def give_up_names(graphs: Iterable[Graph]) -> None:
+    """A submitted function is written as it came, for as long as it keeps its name."""
+    for graph in graphs:
+        if graph.is_as_submitted:
+            graph.name = ""
+
+
+def _cluster_calls(graph: Graph, around: tuple[Graph, ...]) -> Iterator[tuple[Node, list[Graph]]]:
+    for node in graph.nodes:
         is_made = DIRECT_CALL in node.regions and node.bodies[0].definition is None
         if node.regions and (is_made or node.op == "XlaLaunch" or node.attr(COMPILED) is True):
             yield node, [*around, graph]
         else:
             for body in node.bodies:
-                yield from cluster_calls(body, (*around, graph))
+                yield from _cluster_calls(body, (*around, graph))
 
 
 def compiled_graphs(body: Graph) -> Iterator[Graph]:
@@ -49,8 +62,8 @@ def compiled_graphs(body: Graph) -> Iterator[Graph]:
             yield from compiled_graphs(inner)
 
 
-def holds_marks(body: Graph) -> bool:
-    return any(group_of(node) for graph in body.walk() for node in graph.nodes)
+def holds_own_marks(graph: Graph) -> bool:
+    return any(map(group_of, graph.nodes))
 
 
 def is_opaque(tensor: Tensor) -> bool:

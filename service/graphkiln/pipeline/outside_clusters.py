@@ -1,0 +1,73 @@
+"""Extracts the marked ops of the clusters that a request's own passes have made."""
+
+import re
+from collections.abc import Iterable
+
+from graphkiln.analysis import deadness
+from graphkiln.errors import InvalidInput, quoted
+from graphkiln.ir import kinds
+from graphkiln.ir.graph import Graph, Node
+from graphkiln.passes.outside import sides
+from graphkiln.passes.outside.extraction import Extraction
+from graphkiln.passes.outside.transfers import Transfers
+from graphkiln.pipeline.work import Cluster, Work
+
+_CORE = re.compile(r"(.+):([0-9]{1,9})")
+_PRIVATE_NAME = re.compile(r"_\w+", re.ASCII)
+
+
+def extract_outside(work: Work, cluster_attribute: str, cores: str) -> None:
+    if not _PRIVATE_NAME.fullmatch(cluster_attribute):
+        raise InvalidInput(f"{quoted(cluster_attribute)} is not an attribute name like _xla.")
+    core_of = _parse_cores(cores)
+    calls: dict[Graph, list[Node]] = {}
+    for call, graphs in sides.clusters_of(work):
+        if any(map(sides.holds_own_marks, call.bodies[0].walk())):
+            calls.setdefault(graphs[-1], []).append(call)
+            sides.give_up_names(graphs[1:])
+    if not calls:
+        return
+    transfers, table = Transfers(work.importer, work.graph), work.inference.table
+    placed = {each.call: each for each in work.placed}
+    for graph, listed in calls.items():
+        _refuse_dead(graph, listed)
+        extraction = Extraction(graph, transfers, table, cluster_attribute, core_of)
+        for call in listed:
+            bound, unmarked = sides.host_bound(call.bodies[0])
+            _refuse_tied(call, unmarked)
+            part = placed.get(call)
+            extraction.extract(call, bound, unmarked, part.cluster.subgraph if part else None)
+            if part:
+                part.cluster = Cluster(part.cluster.subgraph, b"")
+                inside = (node for body in call.bodies[0].walk() for node in body.nodes)
+                part.table.update((node, table[node]) for node in inside if node in table)
+        extraction.finish()
+
+
+def _parse_cores(text: str) -> dict[str, int]:
+    matches = [_CORE.fullmatch(each.strip()) for each in text.split(";") if each.strip()]
+    if not all(matches):
+        raise InvalidInput(f"The cores {quoted(text)} are not a list like first:0;second:1.")
+    return {match[1]: int(match[2]) for match in matches if match}
+
+
+def _refuse_dead(graph: Graph, calls: Iterable[Node]) -> None:
+    live = deadness.liveness(graph)
+    by_name = {node.name: node for node in graph.nodes}
+    for call in calls if live else ():
+        pivot = by_name.get(f"{call.name}/pivot")
+        if live[call] != (live[pivot] if pivot else deadness.Liveness()):
+            raise InvalidInput(
+                f"The cluster {quoted(call.name)} lies in Switch and Merge control flow, so its "
+                f"host side needs a node {quoted(call.name + '/pivot')} that runs when it does."
+            )
+
+
+def _refuse_tied(call: Node, unmarked: Iterable[Node]) -> None:
+    for node in unmarked:
+        if node.op not in kinds.IDENTITIES and node.op != "Const":
+            raise InvalidInput(
+                f"Node {node} of the cluster {quoted(call.name)} shares a string, a resource or a "
+                "variant with the host, and no transfer can carry one. Mark it too, or run "
+                "mark-outside first."
+            )
