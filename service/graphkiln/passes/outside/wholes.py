@@ -34,7 +34,7 @@ def wholes(
         )
         for node in nodes
     }
-    groups = _with_marked_ends(nodes, partition(graph, colours, live, []), colours)
+    groups = _with_marked_ends(nodes, partition(graph, colours, live, []) or [], colours)
     trimmed = (_trimmed(group, roles) for group in groups)
     return [group for group in trimmed if _is_whole(group, roles, table)]
 
