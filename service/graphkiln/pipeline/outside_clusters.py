@@ -1,12 +1,13 @@
 """Extracts the marked ops of the clusters that a request's own passes have made."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from graphkiln.analysis import deadness
+from graphkiln.analysis.facts import FactTable
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import kinds
-from graphkiln.ir.graph import Graph, Node
+from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.passes.outside import sides
 from graphkiln.passes.outside.extraction import Extraction
 from graphkiln.passes.outside.transfers import Transfers
@@ -35,6 +36,7 @@ def extract_outside(work: Work, cluster_attribute: str, cores: str) -> None:
         for call in listed:
             bound, unmarked = sides.host_bound(call.bodies[0])
             _refuse_tied(call, unmarked)
+            _refuse_aliases(call, bound, table)
             part = placed.get(call)
             extraction.extract(call, bound, unmarked, part.cluster.subgraph if part else None)
             if part:
@@ -70,4 +72,16 @@ def _refuse_tied(call: Node, unmarked: Iterable[Node]) -> None:
                 f"Node {node} of the cluster {quoted(call.name)} shares a string, a resource or a "
                 "variant with the host, and no transfer can carry one. Mark it too, or run "
                 "mark-outside first."
+            )
+
+
+def _refuse_aliases(call: Node, bound: set[Tensor], table: FactTable) -> None:
+    on_host: dict[Hashable, bool] = {}
+    for arg in call.bodies[0].args:
+        variable, is_bound = table[arg][0].variable, Tensor(arg) in bound
+        identity = variable.identity if variable else None
+        if identity and on_host.setdefault(identity, is_bound) != is_bound:
+            raise InvalidInput(
+                f"The cluster {quoted(call.name)} and its host ops both use the variable "
+                f"{quoted(arg.name)}, through two handles. Mark all of its ops, or none."
             )

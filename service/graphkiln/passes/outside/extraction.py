@@ -81,7 +81,9 @@ class Extraction:
     def _splice(self, host: Graph, call: Node, taken: list[Tensor]) -> None:
         """The host half reads what cannot cross from where the call did."""
         graph, transfers = self.graph, self.transfers
-        key = transfers.key_placeholder(host, call.name)
+        key = host.args[0]
+        if any(HAS_TRANSFER in node.attrs for node in host.nodes):
+            key = transfers.key_placeholder(host, call.name)
         sequencer = transfers.node(host, f"{call.name}_sequencer", "NoOp")
         annotate(sequencer, {"_xla_host_transfer_sequencer": attrs.encode("string", call.name)})
         sequencer.wait_for(host.effects.values())
