@@ -5,7 +5,7 @@ import pytest
 
 from tests.passes import pictures
 from tests.passes.pictures import lines, nodes
-from tests.support.graphs import assert_same_run
+from tests.support.graphs import assert_same_run, session
 
 X = "x = Placeholder(float32[4,4])\n"
 
@@ -152,3 +152,14 @@ def test_a_size_of_minus_one_is_computed():
 )
 def test_other_slices_are_left(given):
     assert "s = Slice(x, begin, size)" in nodes(sliced(**given)[0])
+
+
+def test_a_dynamic_slice_saves_its_cluster_a_constant_argument():
+    picture = marked("""
+begin = Placeholder(int32[2]); size = Const([1, 2]) #a; s = Slice(x, begin, size) #a
+""")
+    result = pictures.run(X + picture, "increase-dynamism", "encapsulate-clusters", "launch")
+    assert pictures.attr(pictures.node(result, "a"), "Tconstants") == ()
+    with session(result.graph) as run:
+        for row in range(3):
+            assert run("s:0", {"x:0": np.eye(4), "begin:0": [row, 1]}).sum() == (row > 0)

@@ -139,3 +139,12 @@ def test_a_compiled_call_in_a_submitted_branch_runs(form):
     with session(result.graph) as run:
         for size in SIZES:
             assert list(run("y:0", {"x:0": np.ones(size)})) == [-1] * size
+
+
+def test_the_automatic_passes_can_follow_the_lazy_form():
+    automatic = ("expand", "forward-handles", "guards", "cluster")
+    picture = "x = Placeholder(float32[?]); a = Square(x); y = Neg(a)"
+    result = pictures.run(picture, *automatic, "lazy", *automatic, "launch")
+    with session(result.graph) as run:
+        for size in SIZES:
+            assert list(run("y:0", {"x:0": np.full(size, 3)})) == [-9] * size
