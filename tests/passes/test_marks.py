@@ -208,3 +208,10 @@ def test_a_check_still_raises(mark):
     """)
     with session(result.graph) as fetch, pytest.raises(tf.errors.InvalidArgumentError, match="bad"):
         fetch("out:0", {"x:0": [np.nan, 1]})
+
+
+def test_passes_after_clustering_leave_its_calls_alone():
+    automatic = ("expand", "forward-handles", "guards", "cluster")
+    picture = "v = VarHandleOp(); r = ReadVariableOp(v); n = Neg(r); a = AssignVariableOp(v, n)"
+    result = run(picture, *automatic, "cluster", "mark-for-compilation", "launch")
+    assert nodes(result, "_XlaCluster") == nodes(run(picture))

@@ -33,7 +33,6 @@ def attach_bodies(graph: Graph, importer: Importer) -> None:
 
 def expand(graph: Graph, importer: Importer) -> None:
     marks.read_marks(graph)
-    marks.finish_computations(graph, importer)
 
     def prepare(node: Node) -> bool:
         if not node.regions:

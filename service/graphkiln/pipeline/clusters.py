@@ -19,6 +19,7 @@ from graphkiln.pipeline.work import Cluster, PlacedCluster, Work
 from graphkiln.tf_bridge.lowering import LoweringError
 
 _PATIENT_ROUNDS = 16
+_COMPILED = Refusal("control_flow", "It calls a function that is compiled already.")
 
 
 def cluster(work: Work) -> None:
@@ -84,10 +85,20 @@ class ClusterBuilder:
             self._work.placed.append(PlacedCluster(cluster, graph, call, self._table))
         encapsulate.replace_by_calls(graph, calls, self._importer)
         graph.prune()
+        self._note_calls(graph, calls)
         for node in graph.nodes:
             if node.regions and (node.demanded or not marks.compiles_whole(node)):
                 for body in node.bodies:
                     self.build(body)
+
+    def _note_calls(self, graph: Graph, calls: dict[Subgraph, Node]) -> None:
+        """Keeps the analyses true for the passes that follow."""
+        for subgraph, call in calls.items():
+            self._table[call] = tuple(map(self._table.of, subgraph.outputs))
+            self._refusals[call] = _COMPILED
+        for stand_in in graph.kept:
+            if stand_in not in self._table:
+                self._inference.visit(stand_in)
 
     def _share_devices(self, graph: Graph, clustering: Clustering) -> None:
         """In a marked group that names one device, an op that names none goes there too."""

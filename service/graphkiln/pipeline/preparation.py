@@ -5,11 +5,15 @@ from graphkiln.passes.expand import expand
 from graphkiln.passes.fold import fold
 from graphkiln.passes.forward_handles import forward_handles
 from graphkiln.passes.guards import add_guards
+from graphkiln.passes.marks import finish_computations
 from graphkiln.passes.unit import Unit
 
 
 def inline_calls(unit: Unit) -> None:
     expand(unit.graph, unit.importer)
+    if any(step.name == "cluster" for step in unit.options.steps()):
+        for graph in unit.graph.walk():
+            finish_computations(graph, unit.importer)
 
 
 def read_handles_at_source(unit: Unit) -> None:
