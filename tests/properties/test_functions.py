@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from graphkiln.pipeline import rewrite
 from tests.properties.programs import SHAPE, Program
+from tests.support import forms
 from tests.support.functions import assert_close, assert_same_steps
 
 
@@ -37,7 +38,7 @@ class TracedState:
         return result
 
 
-def check_function(seed):
+def check_function(seed, variant=None):
     states = []
 
     def build():
@@ -61,7 +62,10 @@ def check_function(seed):
         return step, calls, [*state.variables, state.turn]
 
     policy = "all" if seed % 4 else "fast"
-    (result,) = assert_same_steps(build, rewrite, policy=policy)
+    if variant:
+        (result,) = variant.assert_same_steps(build, policy=policy)
+    else:
+        (result,) = assert_same_steps(build, rewrite, policy=policy)
     for pair in zip(states[1].logged, states[0].logged, strict=True):
         assert_close(*pair)
     assert "lowering_failed" not in {each.code for each in result.report.host_ops}
@@ -70,3 +74,8 @@ def check_function(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_function_behaves_as_before(seed):
     check_function(seed)
+
+
+@pytest.mark.parametrize(("seed", "variant"), forms.matrix(forms.program_seeds()))
+def test_a_random_function_behaves_as_before_in_every_form(seed, variant):
+    check_function(seed, variant)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from graphkiln.options import Options
 from graphkiln.pipeline import rewrite
 from tests.properties.programs import SHAPE, Program
+from tests.support import forms
 from tests.support.functions import assert_close
 from tests.support.graphs import control_flow, session, v1
 
@@ -55,7 +56,7 @@ def needed_feeds(root):
     return [op.outputs[0].name for op in found if op.type == "Placeholder"]
 
 
-def check_graph(seed):
+def check_graph(seed, variant=None):
     rng, data = random.Random(seed), np.random.RandomState(seed)
     with tf.Graph().as_default() as graph, control_flow(functional=seed % 2):
         shape = (None, 3) if seed % 3 == 0 else SHAPE
@@ -73,24 +74,25 @@ def check_graph(seed):
         keep=(init.name,),
         policy="all" if seed % 5 else "fast",
     )
-    result = rewrite(original.SerializeToString(), options)
+    result = (variant.rewrite if variant else rewrite)(original.SerializeToString(), options)
     feeds = {
         "x:0": data.randn(*SHAPE),
         "y:0": data.randn(*SHAPE),
         "indices:0": data.randint(3, size=3),
     }
 
-    def observe(graph_def):
+    def observe(opened):
         seen = []
-        with session(graph_def) as run:
-            run(init.name)
+        with opened as run:
+            run([init.name])
             for fetch in fetches:
                 state.logged = []
-                seen.append(run(fetch.name, {name: feeds[name] for name in needed_feeds(fetch.op)}))
+                seen += run([fetch.name], {name: feeds[name] for name in needed_feeds(fetch.op)})
                 seen += [*state.logged, *run([each.name for each in contents])]
         return seen
 
-    for pair in zip(observe(result.graph), observe(original), strict=True):
+    actual = observe((variant.session if variant else session)(result.graph))
+    for pair in zip(actual, observe(session(original)), strict=True):
         assert_close(*pair)
     assert "lowering_failed" not in {each.code for each in result.report.host_ops}
 
@@ -98,3 +100,8 @@ def check_graph(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_each_root_of_a_random_graph_behaves_as_before(seed):
     check_graph(seed)
+
+
+@pytest.mark.parametrize(("seed", "variant"), forms.matrix(forms.program_seeds()))
+def test_each_root_of_a_random_graph_behaves_as_before_in_every_form(seed, variant):
+    check_graph(seed, variant)

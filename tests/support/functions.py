@@ -68,7 +68,8 @@ def load_function(graph, name):
 class Rewritten:
     """Stands where `tf.function(python_function)` would. `send` does the rewrite."""
 
-    def __init__(self, python_function, send, **options):
+    def __init__(self, python_function, send, load=load_function, **options):
+        self._load = load
         self._traced = tf.function(python_function)
         self._send = send
         self._options = options
@@ -80,7 +81,7 @@ class Rewritten:
         data, options = function_request(concrete, args, **self._options)
         if options not in self._loaded:
             self.results.append(self._send(data, options))
-            self._loaded[options] = load_function(self.results[-1].graph, options.function)
+            self._loaded[options] = self._load(self.results[-1].graph, options.function)
         return self._loaded[options](call_inputs(concrete, args))
 
 
@@ -114,7 +115,7 @@ def assert_steps_agree(build, wrap):
     for plain_args, args in zip(plain_calls, calls, strict=True):
         expected, actual = outcome(plain, *plain_args), outcome(wrapped, *args)
         if isinstance(expected, type) or isinstance(actual, type):
-            assert actual is expected
+            assert actual is expected, (actual, expected)
             actual = expected = []
         for pair in zip([*actual, *variables], [*expected, *plain_variables], strict=True):
             assert_close(*(each.numpy() for each in pair))

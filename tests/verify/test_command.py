@@ -130,3 +130,46 @@ def test_a_function_with_a_variable(verify, tmp_path):
 def test_help_does_not_load_tensorflow():
     program = "import sys, graphkiln.cli.verify; print('tensorflow' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+@pytest.fixture
+def graph_with_host_work(tmp_path):
+    with tf.Graph().as_default() as graph:
+        x = v1.placeholder(tf.float32, [2, 2], "x")
+        with graph._attr_scope({"_xla_outside_compilation": v1.AttrValue(s=b"host")}):
+            middle = tf.sin(x)
+        text = tf.strings.as_string(tf.tanh(middle @ x), precision=9)
+        tf.tanh(tf.strings.to_number(text) @ x, "y")
+    (tmp_path / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    return tmp_path / "graph.pb"
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ("--form host-compute", "The reference runner made"),
+        ("--form lazy", "both compiled and through their fallback calls"),
+        ("--form functions", "Clusters: 2"),
+        ("--pass mark-for-compilation --pass encapsulate-clusters --pass lazy", "fallback calls"),
+    ],
+)
+def test_every_form_is_verified(verify, graph_with_host_work, options, said):
+    result = verify(graph_with_host_work, "--fetch", "y", *options.split())
+    assert result.exit_code == 0, result.output
+    assert said in result.stdout
+
+
+@pytest.mark.parametrize("form", ["host-compute", "lazy"])
+def test_a_function_with_host_work_is_verified(verify, tmp_path, form):
+    weights = tf.Variable(tf.ones([4, 4]))
+
+    @tf.function(autograph=False)
+    def step(x):
+        text = tf.strings.as_string(tf.tanh(x @ weights), precision=9)
+        weights.assign_sub(0.1 * tf.strings.to_number(text) @ x)
+
+    path = tmp_path / "step.function_def.pb"
+    path.write_bytes(step.get_concrete_function(tf.ones([4, 4])).function_def.SerializeToString())
+    result = verify(path, "--arg", "float32[4,4]", "--arg", "resource:float32[4,4]", "--form", form)
+    assert result.exit_code == 0, result.output
+    assert ("host transfers" if form == "host-compute" else "fallback calls") in result.stdout

@@ -1,7 +1,7 @@
 """Runs a GraphDef on stock TensorFlow, in this process."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -145,7 +145,7 @@ class LoadedGraph:
         rewrites.remapping = rewrites.OFF
         if self._runtime:
             self._runtime.configure(config)
-        with tf.compat.v1.Session(graph=self._graph, config=config) as session:
+        with closing(tf.compat.v1.Session(graph=self._graph, config=config)) as session:
             yield Session(session, self._variables, self._runtime)
 
 

@@ -1,0 +1,44 @@
+"""Real graphs and programs give stock TensorFlow's results in every form, whatever is marked."""
+
+import functools
+import json
+
+import pytest
+import tensorflow as tf
+
+from tests.support import forms, shared
+from tests.support.functions import assert_close
+
+
+@functools.lru_cache(maxsize=1)
+def oracle(entry_text):
+    """The feeds, the values that the corpus gives the variables, and the original's results."""
+    corpus, entry = shared.corpus(), json.loads(entry_text)
+    original, feeds, names = corpus.load(entry), corpus.make_feeds(entry), entry["seeded_variables"]
+    variables = tf.compat.v1.GraphDef(node=[each for each in original.node if each.name in names])
+    for node in variables.node:
+        node.attr.pop("_class", None)
+        node.ClearField("input")
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(variables, name="")
+        _, values = corpus._seed_variables(graph, names)
+    return feeds, dict(zip(names, values.values(), strict=True)), corpus.run(original, entry, feeds)
+
+
+@pytest.mark.parametrize(("entry", "variant"), forms.matrix(shared.corpus_entries()))
+def test_a_corpus_graph_gives_its_original_results(entry, variant):
+    feeds, variables, expected = oracle(json.dumps(entry))
+    options = shared.corpus_options(entry, policy="all", targets=())
+    result = variant.rewrite(shared.corpus_bytes(entry), options)
+    with variant.session(result.graph, variables) as run:
+        run(entry["init_targets"])
+        run.session.assign_variables(variables)
+        for _ in range(2):
+            run(entry["step_targets"], feeds)
+        for pair in zip(run(entry["fetches"], feeds), expected, strict=True):
+            assert_close(*pair)
+
+
+@pytest.mark.parametrize(("name", "variant"), forms.matrix(shared.case_names()))
+def test_a_program_gives_its_original_results_and_variables(name, variant):
+    variant.assert_same_steps(shared.cases().CASES[name], policy="all")
