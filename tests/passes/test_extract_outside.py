@@ -166,7 +166,8 @@ def test_if():
     assert top(result, "key", "Tin", "then_branch", "else_branch", MARK) > {
         f"recv_oc_if_pred_if = _XlaRecvAtHost(F_key) key=oc_if_pred_if {MARK}=oc_if_if",
         "oc_if_if = If(recv_oc_if_pred_if, F_key) Tin=[string] "
-        f"then_branch=oc_then_branch_host_if_t else_branch=oc_else_branch_host_if_e {MARK}=oc_if_if",
+        "then_branch=oc_then_branch_host_if_t else_branch=oc_else_branch_host_if_e "
+        f"{MARK}=oc_if_if",
     }
     assert inside(result, "oc_then_branch_host_if_t") == lines("""
         def oc_then_branch_host_if_t(key_arg: string) -> () ^F_t_oc_0_recv ^F_t_oc_0_send

@@ -107,7 +107,7 @@ class Extraction:
         call.wait_for([sequencer, *(before if taken else ())])
 
     def _arrivals(self, call: Node, tensors: Sequence[Tensor], host: Graph) -> list[Node]:
-        """Nodes to wait for in place of tensors, leaving out those that are there from the start."""
+        """Nodes to wait for in place of tensors, except for those that are always there."""
         nodes = []
         for tensor in dict.fromkeys(tensors):
             source = tensor.node

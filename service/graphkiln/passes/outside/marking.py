@@ -23,7 +23,7 @@ def mark_outside(unit: Unit, soft: str) -> None:
         for node, reason in refused:
             if soft != "true" and node.op not in kinds.PLUMBING:
                 raise InvalidInput(
-                    f"The cluster {quoted(call.name)} cannot hold {node}, which has no mark. {reason}"
+                    f"The cluster {quoted(call.name)} cannot hold {node} without a mark. {reason}"
                 )
             sides.mark(node)
         _, tied = sides.host_bound(body)

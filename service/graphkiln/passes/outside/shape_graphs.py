@@ -19,9 +19,8 @@ def add_shape_graph(
             if source not in ancestors:
                 ancestors[source] = None
                 pending.append(source)
-    copies: dict[Node, Node] = {}
-    inside = [copy_node(replace(n, controls=[]), {}) for n in ancestors if n.op != kinds.ARG]
-    copies.update(zip((n for n in ancestors if n.op != kinds.ARG), inside, strict=True))
+    copies = {n: copy_node(replace(n, controls=[]), {}) for n in ancestors if n.op != kinds.ARG}
+    inside = list(copies.values())
     graph = Graph(inside.copy(), is_function=True, name=name, result_names=[])
     for arg in (each for each in ancestors if each.op == kinds.ARG):
         if arg is send.inputs[-1].node:
@@ -29,8 +28,9 @@ def add_shape_graph(
         else:
             facts = table[arg][0]
             shape = facts.shape if facts.proven and not facts.variable else None
-            given = {"dtype": arg.dtypes[0], "shape": shape}
-            copies[arg] = transfers.node(graph, arg.name, "Placeholder", **given)
+            copies[arg] = transfers.node(
+                graph, arg.name, "Placeholder", dtype=arg.dtypes[0], shape=shape
+            )
     for node in inside:
         node.inputs = [Tensor(copies[source], port) for source, port in node.inputs]
         if HAS_TRANSFER in node.attrs:
