@@ -12,11 +12,11 @@ from graphkiln.ir.importer import Importer
 from graphkiln.passes.builder import Builder
 from graphkiln.passes.compiled_calls import argument_counts, compiled_calls
 from graphkiln.passes.plain_calls import finish_as_a_whole, partitioned_call
+from graphkiln.passes.reference_marks import HAS_REFERENCES
 from graphkiln.passes.unit import Unit
 from graphkiln.placement import Device
 from graphkiln.tf_bridge import memory
 
-_REFERENCE_VARIABLES = "_XlaHasReferenceVars"
 _LOWERED = "_lower_using_switch_merge"
 _PRINTS_PER_OUTPUT = 1000
 
@@ -155,8 +155,8 @@ class _XlaOps:
         self, constants: list[Tensor], args: list[Tensor], resources: list[Tensor], strict: bool
     ) -> Node:
         call = self._call
-        if call.bodies[0].is_as_submitted and type(call.attr(_REFERENCE_VARIABLES)) is not bool:
-            raise InvalidInput(f"The compiled call {call} lacks {_REFERENCE_VARIABLES}.")
+        if call.bodies[0].is_as_submitted and type(call.attr(HAS_REFERENCES)) is not bool:
+            raise InvalidInput(f"The compiled call {call} lacks {HAS_REFERENCES}.")
         node = self._add(
             "xla_compile",
             "_XlaCompile",
@@ -167,11 +167,11 @@ class _XlaOps:
             function=call.op,
         )
         # Where nothing is known, assume reference variables, as XlaLaunch does.
-        has_references = attrs.encode("bool", call.attr(_REFERENCE_VARIABLES) is not False)
+        has_references = attrs.encode("bool", call.attr(HAS_REFERENCES) is not False)
         node.attrs = {
             **node.attrs,
             "function": _function_with_attributes(call),
-            _REFERENCE_VARIABLES: has_references,
+            HAS_REFERENCES: has_references,
         }
         node.regions = {"function": call.bodies}
         node.controls = list(call.controls)
