@@ -5,6 +5,7 @@ from collections.abc import Callable
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir.graph import Graph
 from graphkiln.passes.encapsulate import Hook, Subgraph, encapsulate_subgraphs, group_name
+from graphkiln.passes.involutions import shield_fetched_involutions
 from graphkiln.passes.marks import compiles_whole
 from graphkiln.passes.unit import Encapsulated, Unit
 
@@ -33,6 +34,7 @@ def encapsulate_everywhere(
         return bool(calls)
 
     rewrite_host_graphs(unit.graph, attribute, encapsulate)
+    shield_fetched_involutions(unit.graph, (subgraph.body for subgraph, _ in made))
     return made
 
 

@@ -6,11 +6,14 @@ from graphkiln.ir.graph import Graph, Node
 from graphkiln.ir.importer import Importer
 from graphkiln.passes.compiled_calls import argument_counts, compiled_calls
 from graphkiln.passes.edits import edit_everywhere
+from graphkiln.passes.involutions import shield_fetched_involutions
 from graphkiln.passes.unit import Unit
 
 
 def build_plain_calls(unit: Unit) -> None:
-    for _, call in compiled_calls(unit.graph):
+    calls = [call for _, call in compiled_calls(unit.graph)]
+    shield_fetched_involutions(unit.graph, (call.bodies[0] for call in calls))
+    for call in calls:
         argument_counts(call)
         finish_as_a_whole(call.bodies[0])
         op = "StatefulPartitionedCall" if call.stateful else "PartitionedCall"
