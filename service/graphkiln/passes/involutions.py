@@ -1,7 +1,7 @@
 """Keeps a new call from leading Grappler to a wrong result.
 
-Grappler cancels `Neg(Identity(Neg(x)))` by rewiring the Identity, so if the outer op is fetched too,
-it gives the wrong sign. Inlining a call puts just such an Identity after its result.
+Grappler cancels `Neg(Identity(Neg(x)))` by rewiring the Identity, so if the outer op is fetched
+too, it gives the wrong sign. Inlining a call puts just such an Identity after its result.
 """
 
 from collections.abc import Iterable
