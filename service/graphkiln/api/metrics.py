@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import Iterator
 
@@ -9,6 +10,12 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from graphkiln.errors import KilnError
 from graphkiln.jobs.metrics import SECONDS_BUCKETS
+
+SERVER_FAULTS = ("INTERNAL", "UNAVAILABLE", "DEADLINE_EXCEEDED")
+"""The codes that an operator has to look into."""
+_OTHER_CODES = ("OK", "INVALID_ARGUMENT", "UNAUTHENTICATED", "RESOURCE_EXHAUSTED")
+
+_log = logging.getLogger(__name__)
 
 
 class CallMetrics:
@@ -30,7 +37,7 @@ class CallMetrics:
     def declare(self, protocol: str, method: str) -> None:
         """Starts a method's series at zero, so that a rate sees the first error."""
         self._seconds.labels(protocol, method)
-        for code in ("OK", "INVALID_ARGUMENT", "INTERNAL"):
+        for code in (*SERVER_FAULTS, *_OTHER_CODES):
             self._calls.labels(protocol, method, code)
 
     @contextlib.contextmanager
@@ -42,6 +49,8 @@ class CallMetrics:
             code = "OK"
         except KilnError as error:
             code = error.code
+            if code in SERVER_FAULTS:
+                _log.warning("%s over %s ended with %s. %s", method, protocol, code, error)
             raise
         except (asyncio.CancelledError, GeneratorExit):
             code = "CANCELLED"
