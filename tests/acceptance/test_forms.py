@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tests.support import forms, shared
 from tests.support.functions import assert_close
+from tests.support.graphs import parsed
 
 
 @functools.lru_cache(maxsize=1)
@@ -35,10 +36,33 @@ def test_a_corpus_graph_gives_its_original_results(entry, variant):
         run.session.assign_variables(variables)
         for _ in range(2):
             run(entry["step_targets"], feeds)
-        for pair in zip(run(entry["fetches"], feeds), expected, strict=True):
-            assert_close(*pair)
+        for actual, wanted in zip(run(entry["fetches"], feeds), expected, strict=True):
+            assert_close(actual[()], wanted)  # The corpus gives a scalar string as bytes.
 
 
 @pytest.mark.parametrize(("name", "variant"), forms.matrix(shared.case_names()))
 def test_a_program_gives_its_original_results_and_variables(name, variant):
     variant.assert_same_steps(shared.cases().CASES[name], policy="all")
+
+
+def test_marks_inside_branches_loops_and_calls_become_transfers_that_run():
+    def build():
+        weights = tf.Variable(tf.eye(3) / 2)
+        layer = tf.function(lambda x: tf.tanh(tf.sin(x @ weights) @ x), autograph=False)
+
+        def body(turn, x):
+            return turn + 1, tf.cond(turn > 0, lambda: layer(x), lambda: tf.cos(x @ x))
+
+        def step(x):
+            return tf.while_loop(lambda turn, _: turn < 3, body, (0, layer(x)))[1] @ weights
+
+        return step, [(tf.fill([3, 3], 0.3),)], [weights]
+
+    ops, transferred = set(), 0
+    for marks in range(1, 7):
+        variant = forms.Variant("host-compute", marks)
+        (result,) = variant.assert_same_steps(build, policy="all")
+        ops |= {node.op for each in parsed(result.graph).library.function for node in each.node_def}
+        transferred += variant.transferred
+    assert {"XlaHostCompute", "XlaSendToHost", "_XlaRecvAtHost", "_XlaSendFromHost"} <= ops
+    assert transferred > 0

@@ -150,7 +150,10 @@ def graph_with_host_work(tmp_path):
         ("--form host-compute", "The reference runner made"),
         ("--form lazy", "both compiled and through their fallback calls"),
         ("--form functions", "Clusters: 2"),
-        ("--pass mark-for-compilation --pass encapsulate-clusters --pass lazy", "fallback calls"),
+        (
+            "--pass mark-for-compilation:min_size=1 --pass encapsulate-clusters --pass lazy",
+            "fallback calls",
+        ),
     ],
 )
 def test_every_form_is_verified(verify, graph_with_host_work, options, said):

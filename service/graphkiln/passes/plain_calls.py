@@ -6,14 +6,11 @@ from graphkiln.ir.graph import Graph, Node
 from graphkiln.ir.importer import Importer
 from graphkiln.passes.compiled_calls import argument_counts, compiled_calls
 from graphkiln.passes.edits import edit_everywhere
-from graphkiln.passes.involutions import shield_fetched_involutions
 from graphkiln.passes.unit import Unit
 
 
 def build_plain_calls(unit: Unit) -> None:
-    calls = [call for _, call in compiled_calls(unit.graph)]
-    shield_fetched_involutions(unit.graph, (call.bodies[0] for call in calls))
-    for call in calls:
+    for _, call in list(compiled_calls(unit.graph)):
         argument_counts(call)
         finish_as_a_whole(call.bodies[0])
         op = "StatefulPartitionedCall" if call.stateful else "PartitionedCall"
@@ -36,19 +33,16 @@ def partitioned_call(call: Node, op: str, function: bytes, importer: Importer) -
 def finish_as_a_whole(body: Graph) -> None:
     """Makes whatever waits for a call wait for all of its function.
 
-    TensorFlow inlines a call, and then only the function's control outputs are waited for. An
-    update that follows the call would overtake a read inside it.
+    Once TensorFlow has inlined a call, a node that reads one result waits for no other, in spite of
+    its control edge. An update that follows the call would overtake a read inside it.
     """
-    read = {source for node in body.nodes for source in node.predecessors()}
-    read.update(body.args, body.effects.values())
-    last = [node for node in body.nodes if node not in read]
-    if deadness.has_dataflow_control(body):
-        # A last node may be in a branch that is not taken, and would kill what waits for it.
-        body.attrs = {**body.attrs, "_noinline": attrs.encode("bool", True)}
-    elif last:
+    body.attrs = {**body.attrs, "_noinline": attrs.encode("bool", True)}
+    # A last node may be in a branch that is not taken, and would kill what waits for it.
+    if not deadness.has_dataflow_control(body):
+        read = {source for node in body.nodes for source in node.predecessors()}
+        read.update(body.args, body.effects.values())
+        last = [node for node in body.nodes if node not in read]
         body.effects = {node.name: node for node in (*body.effects.values(), *last)}
-    else:
-        return
     if body.is_as_submitted:
         body.name = ""
 
