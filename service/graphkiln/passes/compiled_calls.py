@@ -11,6 +11,7 @@ from graphkiln.ir.graph import Graph, Node
 COMPILED = "_XlaCompiledKernel"
 CONSTANTS = "_XlaNumConstantArgs"
 RESOURCES = "_XlaNumResourceArgs"
+_LOWERED = "_lower_using_switch_merge"
 
 
 def mark_compiled(call: Node, constants: int) -> None:
@@ -51,3 +52,19 @@ def argument_counts(call: Node) -> tuple[int, int]:
             f"constants and {resources} resources."
         )
     return constants, resources
+
+
+def keep_functional(body: Graph) -> bool:
+    """Grappler would give a compiled function Switches, which XLA then cannot compile.
+
+    It spares those of an XlaLaunch, but not the branches of a Case in one. Returns whether
+    the body changed.
+    """
+    changed = False
+    for node in body.nodes:
+        changed |= sum(map(keep_functional, node.bodies)) > 0 or _LOWERED in node.attrs
+        if _LOWERED in node.attrs:
+            node.attrs = {key: value for key, value in node.attrs.items() if key != _LOWERED}
+    if changed and body.is_as_submitted:
+        body.name = ""
+    return changed

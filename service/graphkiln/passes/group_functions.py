@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from graphkiln.errors import InvalidInput, quoted
+from graphkiln.ir import attrs
 from graphkiln.ir.graph import Graph
 from graphkiln.passes.encapsulate import Hook, Subgraph, encapsulate_subgraphs, group_name
 from graphkiln.passes.involutions import shield_fetched_involutions
@@ -15,7 +16,10 @@ def encapsulate_groups(unit: Unit, attribute: str, reuse: str) -> None:
         raise InvalidInput(
             f"The attribute that names a group starts with '_', unlike {quoted(attribute)}."
         )
-    encapsulate_everywhere(unit, attribute, reuse=reuse == "true")
+    for subgraph, _ in encapsulate_everywhere(unit, attribute, reuse=reuse == "true"):
+        # Inlining loses the control edge of a node that also reads one of the call's results.
+        if subgraph.awaited and subgraph.outputs:
+            subgraph.body.attrs = {**subgraph.body.attrs, "_noinline": attrs.encode("bool", True)}
 
 
 def encapsulate_everywhere(

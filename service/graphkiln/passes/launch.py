@@ -3,7 +3,7 @@
 from graphkiln.ir import attrs
 from graphkiln.ir.graph import Node
 from graphkiln.ir.importer import Importer
-from graphkiln.passes.compiled_calls import argument_counts, compiled_calls
+from graphkiln.passes.compiled_calls import argument_counts, compiled_calls, keep_functional
 from graphkiln.passes.unit import Unit
 
 
@@ -14,6 +14,7 @@ def build_launches(unit: Unit) -> None:
 
 def become_launch(call: Node, constants: int, resources: int, importer: Importer) -> None:
     (body,) = call.bodies
+    keep_functional(body)
     types = [arg.dtypes[0] for arg in body.args]
     given = {
         "Tconstants": attrs.encode("list(type)", types[:constants]),

@@ -10,14 +10,13 @@ from graphkiln.ir import attrs, kinds, protos
 from graphkiln.ir.graph import Graph, Node, Tensor, copy_node
 from graphkiln.ir.importer import Importer
 from graphkiln.passes.builder import Builder
-from graphkiln.passes.compiled_calls import argument_counts, compiled_calls
+from graphkiln.passes.compiled_calls import argument_counts, compiled_calls, keep_functional
 from graphkiln.passes.plain_calls import finish_as_a_whole, partitioned_call
 from graphkiln.passes.reference_marks import HAS_REFERENCES
 from graphkiln.passes.unit import Unit
 from graphkiln.placement import Device
 from graphkiln.tf_bridge import memory
 
-_LOWERED = "_lower_using_switch_merge"
 _PRINTS_PER_OUTPUT = 1000
 
 
@@ -33,25 +32,10 @@ def build_xla_ops(unit: Unit, **parameters: str) -> None:
     calls: dict[Graph, list[Node]] = defaultdict(list)
     for graph, call in compiled_calls(unit.graph):
         calls[graph].append(call)
-        _keep_functional(call.bodies[0])
+        keep_functional(call.bodies[0])
     for graph, held in calls.items():
         conditional = _behind_switches(graph) if graph is unit.graph else set(held)
         _replace_calls(graph, held, conditional, unit.importer, switches)
-
-
-def _keep_functional(body: Graph) -> bool:
-    """Grappler would give the fallback's functions Switches, which XLA then cannot compile.
-
-    Returns whether that changed the body.
-    """
-    changed = False
-    for node in body.nodes:
-        changed |= sum(map(_keep_functional, node.bodies)) > 0 or _LOWERED in node.attrs
-        if _LOWERED in node.attrs:
-            node.attrs = {key: value for key, value in node.attrs.items() if key != _LOWERED}
-    if changed and body.is_as_submitted:
-        body.name = ""
-    return changed
 
 
 def _behind_switches(graph: Graph) -> set[Node]:
