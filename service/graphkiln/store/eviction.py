@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_LOW_WATER = 0.9
+LOW_WATER = 0.9
 _ABANDONED_AFTER_SECONDS = 3600
 # The kernel stamps files by a clock that lags the one that Python reads.
 _CLOCK_SLACK_SECONDS = 0.05
@@ -20,10 +20,10 @@ class _Entry(NamedTuple):
     path: str
 
 
-def mark_used(path: Path) -> None:
+def mark_used(path: str) -> None:
     """Sets the access time alone, so that the modification time still shows a changed file."""
     with contextlib.suppress(OSError):
-        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+        os.utime(path, ns=(time.time_ns(), os.stat(path).st_mtime_ns))
 
 
 class SizeBound:
@@ -51,7 +51,7 @@ class SizeBound:
         if size <= self._max_bytes:
             return size
         for entry in entries:
-            if size <= self._max_bytes * _LOW_WATER or entry.used >= spare_since:
+            if size <= self._max_bytes * LOW_WATER or entry.used >= spare_since:
                 break
             with contextlib.suppress(OSError):
                 # It may have been used since the scan saw it.

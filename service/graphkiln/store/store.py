@@ -1,156 +1,227 @@
-"""Reads and writes the cache. Any number of processes may share one directory."""
+"""Reads and writes the cache. Any number of processes may share one directory or bucket."""
 
 import contextlib
+import copy
 import hashlib
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO
+from typing import IO, Self, TypeVar
 
-from obstore.exceptions import BaseError as ObstoreError
-from obstore.store import LocalStore
-
-from graphkiln.errors import KilnError, NotFound
-from graphkiln.store import eviction
+from graphkiln.errors import NotFound
 from graphkiln.store.digests import check_digest, digest_of, is_digest
+from graphkiln.store.objects import UPLOADS, Objects, Stamp, StoreUnavailable, reporting_io_errors
+from graphkiln.store.places import FORMAT_VERSION, Place, tenant_prefix
 
-FORMAT_VERSION = 1
-"""Raise it when an older release could misread what a newer one writes."""
+__all__ = [
+    "CHUNK_BYTES",
+    "FORMAT_VERSION",
+    "Place",
+    "Store",
+    "StoreUnavailable",
+    "missing_blob",
+    "reporting_io_errors",
+]
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 CHUNK_BYTES = 1 << 20
+_RANGE_BYTES = 4 * CHUNK_BYTES
 _BLOBS = "blobs"
 _CHECKSUM_BYTES = 64
-_MOST_REMEMBERED = 50_000
+_MOST_REMEMBERED = 20_000
+_PARALLEL_READS = 16
 
 _log = logging.getLogger(__name__)
 
 
-class StoreUnavailable(KilnError):
-    """The store cannot be read or written, as when its disk is full."""
-
-    code = "UNAVAILABLE"
-
-
 class Store:
-    """Writes are atomic, and reads are checked: a damaged entry is deleted and counts as absent."""
+    """Writes are atomic, and reads are checked: a damaged entry counts as absent.
 
-    def __init__(self, cache_dir: Path) -> None:
-        self.root = cache_dir / f"v{FORMAT_VERSION}"
-        self.bytes_written = 0
+    Workers write its blobs and records. A front end writes only to `uploads`.
+    """
+
+    def __init__(self, place: Path | Place) -> None:
+        self.place = place if isinstance(place, Place) else Place(place)
+        self.root = self.place.root
+        self.on_damage: Callable[[], None] = lambda: None
+        self._objects = Objects(self.place)
+        self._prefix = ""
         self._checked_etags: dict[str, str | None] = {}
-        with reporting_io_errors():
-            # Private, because it holds users' graphs and code that jobs will run.
-            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._objects = LocalStore(self.root)
+        self._stamps: dict[str, Stamp] | None = None
+
+    def for_tenant(self, name: str) -> Self:
+        """A view that shares no entry with another tenant's. The empty name is the root."""
+        view = copy.copy(self)
+        view._prefix = tenant_prefix(name)
+        return view
+
+    @property
+    def uploads(self) -> Self:
+        """The part that front ends write, whose records are never taken for a worker's."""
+        view = copy.copy(self)
+        view._prefix = UPLOADS + self._prefix
+        return view
+
+    def watching(self) -> Self:
+        """A view that notes what is read through it, for `looks_unchanged`."""
+        view = copy.copy(self)
+        view._stamps = None if self._objects.remote else {}
+        return view
+
+    def looks_unchanged(self, most_files: int) -> bool:
+        """Uses again what was read. Always true in a bucket, or past `most_files`."""
+        if self._stamps is None or len(self._stamps) > most_files:
+            return True
+        for path, stamp in self._stamps.items():
+            if self._objects.stamp(path) != stamp:
+                return False
+            self._objects.mark_used(path)
+        return True
+
+    @property
+    def bytes_written(self) -> int:
+        """Through any of its views."""
+        return self._objects.bytes_written
 
     def put_blob(self, content: bytes) -> str:
         digest = digest_of(content)
         if not self.has_blob(digest):
-            self._put(_path(_BLOBS, digest), content, len(content))
+            self._objects.put(self._path(_BLOBS, digest), content, len(content))
         return digest
 
     def put_blob_file(self, digest: str, file: IO[bytes]) -> None:
         """Stores a file that is open at its end, and whose digest the caller has computed."""
         if not self.has_blob(digest):
-            size = file.tell()
-            file.seek(0)
-            self._put(_path(_BLOBS, digest), iter(lambda: file.read(CHUNK_BYTES), b""), size)
+            with reporting_io_errors():
+                size = file.tell()
+                file.seek(0)
+            chunks = iter(lambda: file.read(CHUNK_BYTES), b"")
+            self._objects.put(self._path(_BLOBS, digest), chunks, size)
 
     def scratch_file(self) -> IO[bytes]:
         """A nameless file on the store's disk, since the system's own may be held in memory."""
         with reporting_io_errors():
-            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.place.make_root()
         return tempfile.SpooledTemporaryFile(max_size=8 * CHUNK_BYTES, dir=str(self.root))
 
     def read_blob(self, digest: str) -> bytes:
-        path = _path(_BLOBS, digest)
-        content = self._get(path)
-        if content is None:
-            raise missing_blob(digest)
-        if digest_of(content) != digest:
+        """An upload will do, since the digest vouches for the bytes."""
+        for part in (self, self.uploads):
+            path = part._path(_BLOBS, digest)
+            if (meta := self._objects.head(path)) is None:
+                continue
+            content = b"".join(self._pieces(path, meta["size"]))
+            if digest_of(content) == digest:
+                self._objects.mark_used(path)
+                return content
             self._discard(path)
-            raise missing_blob(digest)
-        return content
+        raise missing_blob(digest)
 
     def open_blob(self, digest: str) -> tuple[int, Iterator[bytes]]:
         """Returns a blob's size and chunks. It is hashed first, so no wrong byte is ever sent."""
-        self._checked_etags.pop(digest, None)
-        size = self._checked_size(digest)
-        if size is None:
-            raise missing_blob(digest)
-        return size, self._chunks(digest, size)
+        for part in (self, self.uploads):
+            path = part._path(_BLOBS, digest)
+            meta = self._objects.head(path)
+            if meta and (chunks := self._verify(path, digest, meta["size"], meta["e_tag"])):
+                self._objects.mark_used(path)
+                return meta["size"], chunks
+        raise missing_blob(digest)
 
     def has_blob(self, digest: str) -> bool:
-        """Whether the blob is there and whole. It is hashed again only if its file has changed."""
-        return self._checked_size(digest) is not None
+        """Whether the blob is there and whole. It is hashed again only if it has changed."""
+        path = self._path(_BLOBS, digest)
+        self._watch(path)
+        meta = self._objects.head(path)
+        if meta is None:
+            return False
+        self._objects.mark_used(path)
+        if meta["e_tag"] is not None and meta["e_tag"] == self._checked_etags.get(path):
+            return True
+        return self._verify(path, digest, meta["size"], meta["e_tag"]) is not None
+
+    def has_input(self, digest: str) -> bool:
+        """Whether `read_blob` would find it."""
+        return self.uploads.has_blob(digest) or self.has_blob(digest)
 
     def put_record(self, table: str, key: str, value: bytes) -> None:
-        self._put(_path(table, key), _checksum(key, value) + value, _CHECKSUM_BYTES + len(value))
+        stored = _checksum(key, value) + value
+        self._objects.put(self._path(table, key), stored, len(stored))
 
     def get_record(self, table: str, key: str) -> bytes | None:
-        path = _path(table, key)
-        stored = self._get(path)
+        path = self._path(table, key)
+        self._watch(path)
+        stored = self._objects.get(path)
         if stored is None:
             return None
         checksum, value = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
         if checksum != _checksum(key, value):
             self._discard(path)
             return None
+        self._objects.mark_used(path)
         return value
 
     def record_keys(self, table: str, after: str) -> list[str]:
         """The keys that sort after `after`. On S3, the others add nothing to the cost."""
-        with reporting_io_errors():
-            listed = self._objects.list(table, offset=_path(table, after)).collect()
+        listed = self._objects.list(self._prefix + table, self._path(table, after))
         return sorted(filter(is_digest, (each["path"].rpartition("/")[2] for each in listed)))
 
-    def _checked_size(self, digest: str) -> int | None:
-        path = _path(_BLOBS, digest)
-        with reporting_io_errors(), contextlib.suppress(FileNotFoundError, NotFound):
-            meta = self._objects.head(path)
-            eviction.mark_used(self.root / path)
-            if meta["e_tag"] is None or meta["e_tag"] != self._checked_etags.get(digest):
-                hasher = hashlib.sha256()
-                for chunk in self._chunks(digest, meta["size"]):
-                    hasher.update(chunk)
-                if hasher.hexdigest() != digest:
-                    self._discard(path)
-                    return None
-                if len(self._checked_etags) >= _MOST_REMEMBERED:
-                    self._checked_etags.clear()
-                self._checked_etags[digest] = meta["e_tag"]
-            return meta["size"]
-        return None
+    def map(self, read: Callable[[A], B], items: Iterable[A]) -> list[B]:
+        """Does many reads, side by side if each is a round trip."""
+        items = list(items)
+        if not self._objects.remote or len(items) < 2:
+            return [read(item) for item in items]
+        with ThreadPoolExecutor(_PARALLEL_READS) as threads:
+            return list(threads.map(read, items))
 
-    def _chunks(self, digest: str, size: int) -> Iterator[bytes]:
-        # By ranges, because obstore's stream reads a file in small pieces, many times slower.
-        path = _path(_BLOBS, digest)
-        for start in range(0, size, CHUNK_BYTES):
-            end = min(start + CHUNK_BYTES, size)
-            with reporting_io_errors():
-                try:
-                    chunk = self._objects.get_range(path, start=start, end=end)
-                except FileNotFoundError:
-                    raise missing_blob(digest) from None
-            yield bytes(chunk)
+    def _path(self, table: str, key: str) -> str:
+        check_digest(key)
+        return f"{self._prefix}{table}/{key[:2]}/{key}"
 
-    def _put(self, path: str, content: bytes | Iterator[bytes], size: int) -> None:
-        with reporting_io_errors():
-            self._objects.put(path, content, max_concurrency=2)
-        self.bytes_written += size
-        eviction.mark_used(self.root / path)
+    def _watch(self, path: str) -> None:
+        if self._stamps is not None:
+            self._stamps.setdefault(path, self._objects.stamp(path))
 
-    def _get(self, path: str) -> bytes | None:
-        with reporting_io_errors(), contextlib.suppress(FileNotFoundError):
-            content = bytes(self._objects.get(path).bytes())
-            eviction.mark_used(self.root / path)
-            return content
-        return None
+    def _verify(
+        self, path: str, digest: str, size: int, etag: str | None
+    ) -> Iterator[bytes] | None:
+        """Hashes a blob, and if it is whole, returns its chunks."""
+        hasher = hashlib.sha256()
+        milestones = []
+        piece = b""
+        for piece in self._pieces(path, size):
+            hasher.update(piece)
+            milestones.append(hasher.digest())
+        if hasher.hexdigest() != digest:
+            self._discard(path)
+            return None
+        if len(self._checked_etags) >= _MOST_REMEMBERED:
+            self._checked_etags.clear()
+        self._checked_etags[path] = etag
+        return _chunks([piece] if size <= _RANGE_BYTES else self._reread(path, size, milestones))
+
+    def _reread(self, path: str, size: int, milestones: list[bytes]) -> Iterator[bytes]:
+        hasher = hashlib.sha256()
+        for piece, milestone in zip(self._pieces(path, size), milestones, strict=True):
+            hasher.update(piece)
+            if hasher.digest() != milestone:
+                raise StoreUnavailable("A blob was evicted or damaged while it was read.")
+            yield piece
+
+    def _pieces(self, path: str, size: int) -> Iterator[bytes]:
+        # By ranges, so that one timeout suits every size, and as obstore streams a file slowly.
+        for start in range(0, size, _RANGE_BYTES):
+            yield self._objects.get_range(path, start, min(start + _RANGE_BYTES, size)) or b""
 
     def _discard(self, path: str) -> None:
-        _log.warning("Deleting the damaged cache entry %s.", path)
-        with reporting_io_errors(), contextlib.suppress(FileNotFoundError):
+        _log.warning("The cache entry %s is damaged.", path)
+        self.on_damage()
+        self._checked_etags.pop(path, None)
+        # A front end may not delete it. The worker that makes it again writes over it.
+        with contextlib.suppress(StoreUnavailable):
             self._objects.delete(path)
 
 
@@ -160,18 +231,10 @@ def missing_blob(digest: str) -> NotFound:
     )
 
 
-@contextlib.contextmanager
-def reporting_io_errors() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ObstoreError) as error:
-        cause = str(error).partition("\n")[0]
-        raise StoreUnavailable(f"The cache cannot be used: {cause}") from error
-
-
-def _path(table: str, key: str) -> str:
-    check_digest(key)
-    return f"{table}/{key[:2]}/{key}"
+def _chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    for piece in pieces:
+        for start in range(0, len(piece), CHUNK_BYTES):
+            yield piece[start : start + CHUNK_BYTES]
 
 
 def _checksum(key: str, value: bytes) -> bytes:
