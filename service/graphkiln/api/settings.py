@@ -1,16 +1,19 @@
-"""The server's settings. Each is a flag of `serve` and a GRAPHKILN_* variable."""
+"""The settings of `serve`, `worker` and `scheduler`. Each is a flag and a GRAPHKILN_* variable."""
 
+import ipaddress
 import os
+import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-import psutil
-from pydantic import ByteSize, Field, ValidationError, field_validator
+from pydantic import BeforeValidator, ByteSize, Field, FilePath, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.jobs.devices import ALL
-from graphkiln.jobs.worker import DEFAULT_GPU_MEMORY_FRACTION
+from graphkiln.jobs.memory import usable_memory_bytes
+from graphkiln.jobs.worker import DEFAULT_GPU_MEMORY_FRACTION, Limits
+from graphkiln.store.store import Place
 
 _PREFIX = "GRAPHKILN_"
 MAX_INPUT_BYTES = 2 << 30
@@ -25,62 +28,34 @@ def _default_cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "graphkiln/service"
 
 
-class Settings(BaseSettings):
+def _split(given: object) -> object:
+    return [part.strip() for part in given.split(",")] if isinstance(given, str) else given
+
+
+class ProcessSettings(BaseSettings):
+    """What all three commands have."""
+
     model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
 
     host: str = Field("127.0.0.1", min_length=1, description="The address to bind.")
-    http_port: int = Field(8080, ge=0, le=65535, description="The REST port; 0 picks a free one.")
-    grpc_port: int = Field(8081, ge=0, le=65535, description="The gRPC port; 0 picks a free one.")
-    workers: int = Field(
-        default_factory=_default_workers,
-        ge=1,
-        le=1024,
-        description="Worker processes; by default one for each core, from 2 to 8.",
+    allow_anonymous: bool = Field(
+        False, description="Bind beyond loopback even though callers need not prove who they are."
     )
-    cache_dir: Path = Field(
-        default_factory=_default_cache_dir,
-        description="Where results are kept; by default $XDG_CACHE_HOME/graphkiln/service.",
+    cluster_ca: FilePath | None = Field(
+        None, description="The authority that signs the certificates of a fleet's parts."
     )
-    cache_size: ByteSize = Field(
-        ByteSize(10 << 30), gt=0, description="The size past which the cache evicts."
-    )
-    max_input_size: ByteSize = Field(
-        ByteSize(MAX_INPUT_BYTES),
-        gt=0,
-        le=MAX_INPUT_BYTES,
-        description="The largest file accepted.",
-    )
-    task_timeout: float = Field(
-        600, gt=0, description="Seconds allowed for one rewrite or one executable."
-    )
-    worker_memory: ByteSize = Field(
-        default_factory=lambda: ByteSize(psutil.virtual_memory().total // 2),
-        gt=0,
-        description="The resident memory allowed to a worker; by default half the machine's.",
-    )
-    target: Annotated[tuple[str, ...], NoDecode] = Field(
-        default_factory=tuple,
-        description="A target to offer; by default all whose compiler is installed. Repeatable.",
-    )
-    gpus: str = Field(
-        ALL, description="The GPUs to autotune on: all, none, or numbers or UUIDs with commas."
-    )
-    gpu_memory: float = Field(
-        DEFAULT_GPU_MEMORY_FRACTION,
-        gt=0,
-        le=1,
-        description="The share of its GPU's memory that a worker may take.",
+    cluster_cert: FilePath | None = Field(None, description="This part's certificate in a fleet.")
+    cluster_key: FilePath | None = Field(None, description="The key of --cluster-cert.")
+    log_format: Literal["text", "json"] | None = Field(
+        None, description="text or json; by default text on a terminal alone."
     )
 
-    @field_validator("target", mode="before")
-    @classmethod
-    def _split(cls, given: object) -> object:
-        return [part.strip() for part in given.split(",")] if isinstance(given, str) else given
-
-    @field_validator("cache_dir")
-    @classmethod
-    def _absolute(cls, path: Path) -> Path:
-        return path.expanduser().absolute()
+    @property
+    def on_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
 
     @classmethod
     def load(cls, **flags: Any) -> Self:
@@ -94,6 +69,109 @@ class Settings(BaseSettings):
                 f"Bad value {quoted(str(first['input']))} for {flag_of(name)} or "
                 f"{_PREFIX}{name.upper()}: {first['msg']}."
             ) from error
+
+
+class SlotSettings(ProcessSettings):
+    """For a process that may run tasks: a server on its own, or a fleet's worker."""
+
+    scheduler: str = Field(
+        "", description="A fleet's scheduler, as tcp://HOST:PORT or tls://HOST:PORT."
+    )
+    store: str = Field(
+        "", description="A shared store, as s3://BUCKET/PREFIX, with the usual AWS_* variables."
+    )
+    workers: int = Field(
+        default_factory=_default_workers,
+        ge=1,
+        le=1024,
+        description="Worker processes; by default one for each core, from 2 to 8.",
+    )
+    cache_dir: Path = Field(
+        default_factory=_default_cache_dir,
+        description="Where results are kept; by default $XDG_CACHE_HOME/graphkiln/service.",
+    )
+    task_timeout: float = Field(
+        600, gt=0, description="Seconds allowed for one rewrite or one executable."
+    )
+    worker_memory: ByteSize = Field(
+        default_factory=lambda: ByteSize(usable_memory_bytes() // 2),
+        gt=0,
+        description="A worker's resident memory; by default half the machine's or container's.",
+    )
+    target: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)] = Field(
+        default_factory=tuple,
+        description="A target to offer; by default all whose compiler is installed. Repeatable.",
+    )
+    gpus: str = Field(
+        ALL, description="The GPUs to autotune on: all, none, or numbers or UUIDs with commas."
+    )
+    gpu_memory: float = Field(
+        DEFAULT_GPU_MEMORY_FRACTION,
+        gt=0,
+        le=1,
+        description="The share of its GPU's memory that a worker may take.",
+    )
+    drain_seconds: float = Field(
+        20, ge=0, description="How long work in progress may go on after SIGTERM."
+    )
+
+    @property
+    def place(self) -> Place:
+        return Place(self.cache_dir, self.store)
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.task_timeout, self.worker_memory, self.gpu_memory)
+
+    @field_validator("scheduler")
+    @classmethod
+    def _an_address(cls, address: str) -> str:
+        if address and not re.fullmatch(r"(tcp|tls)://[^/\s]+:\d{1,5}", address):
+            raise ValueError("it must be tcp://HOST:PORT or tls://HOST:PORT")
+        return address
+
+    @field_validator("cache_dir")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.expanduser().absolute()
+
+
+class Settings(SlotSettings):
+    http_port: int = Field(8080, ge=0, le=65535, description="The REST port; 0 picks a free one.")
+    grpc_port: int = Field(8081, ge=0, le=65535, description="The gRPC port; 0 picks a free one.")
+    cache_size: ByteSize = Field(
+        ByteSize(10 << 30), gt=0, description="The size past which the cache evicts."
+    )
+    max_input_size: ByteSize = Field(
+        ByteSize(MAX_INPUT_BYTES),
+        gt=0,
+        le=MAX_INPUT_BYTES,
+        description="The largest file accepted.",
+    )
+    max_queue: int = Field(
+        1000, ge=0, description="The tasks that may wait for a worker before new work is refused."
+    )
+    tls_cert: FilePath | None = Field(None, description="The certificate for REST and gRPC.")
+    tls_key: FilePath | None = Field(None, description="The key of --tls-cert.")
+    tokens: FilePath | None = Field(None, description="A file with one `TENANT TOKEN` per line.")
+
+
+class WorkerSettings(SlotSettings):
+    role: Annotated[
+        tuple[Literal["rewrite", "compile"], ...], NoDecode, BeforeValidator(_split)
+    ] = Field(
+        default_factory=lambda: ("rewrite", "compile"),
+        description="rewrite or compile; by default both. Repeatable.",
+    )
+    port: int = Field(0, ge=0, le=65535, description="The port that the scheduler calls; 0 is any.")
+    http_port: int = Field(
+        8082, ge=0, le=65535, description="The port of /metrics, /healthz and /readyz."
+    )
+
+
+class SchedulerSettings(ProcessSettings):
+    port: int = Field(8786, ge=0, le=65535, description="The port for front ends and workers.")
+    http_port: int = Field(8787, ge=0, le=65535, description="The port of /health and /metrics.")
 
 
 def flag_of(setting: str) -> str:

@@ -23,6 +23,24 @@ class JobError(KilnError):
         return self._message
 
 
+class Overloaded(KilnError):
+    """The queue is full."""
+
+    code = "RESOURCE_EXHAUSTED"
+
+    def __init__(self, retry_seconds: int) -> None:
+        super().__init__(retry_seconds)
+        self.retry_seconds = retry_seconds
+
+    def __str__(self) -> str:
+        return f"The queue is full (the server's --max-queue). Try again in {self.retry_seconds} s."
+
+
+def is_passing(error: KilnError) -> bool:
+    """Whether the fault is the service's own, so that the same call may succeed later."""
+    return error.code == "UNAVAILABLE" or isinstance(error, Overloaded)
+
+
 def describe(error: BaseException) -> kiln_pb2.Error:
     """What to tell the user. An error that nothing expected is also logged, with its stack."""
     if isinstance(error, KilnError):

@@ -11,31 +11,38 @@ from graphkiln.jobs.devices import Device
 from graphkiln.jobs.engine import Offer, Progress, Task
 from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.pool import WorkerPool
-from graphkiln.jobs.worker import Limits
+from graphkiln.jobs.strikes import Strikes
+from graphkiln.jobs.worker import Limits, WorkerFault
+from graphkiln.store.store import Place, Store
 
 
 class LocalEngine:
     def __init__(
         self,
         workers: int,
-        cache_dir: Path,
+        place: Path | Place,
         limits: Limits,
         metrics: JobMetrics,
         *,
-        targets: Sequence[str] = (),
+        targets: Sequence[str] | None = (),
         devices: Sequence[Device] = (),
         preload: Sequence[str] = tasks.HEAVY_MODULES,
     ) -> None:
-        """With no `targets`, it offers all whose compiler is installed."""
-        targets = targets or [each for each in TARGETS if not missing_packages(each)]
-        self._general = WorkerPool(workers, preload, cache_dir, limits, metrics)
+        """With no `targets`, it offers all whose compiler is installed; with None, none."""
+        if targets is None:
+            targets = ()
+        elif not targets:
+            targets = [each for each in TARGETS if not missing_packages(each)]
+        self._metrics = metrics
+        self._strikes = Strikes(Store(place), metrics, limits)
+        self._general = WorkerPool(workers, preload, place, limits, metrics)
         self._by_offer: dict[Offer, WorkerPool] = {}
         self._gpu_pools: list[WorkerPool] = []
         for target in dict.fromkeys(targets):
             self._by_offer[Offer(target, fingerprint(target), workers)] = self._general
             for card in sorted({each.name for each in devices if each.target == target}):
                 gpus = [each.uuid for each in devices if each.name == card]
-                pool = WorkerPool(len(gpus), tasks.GPU_MODULES, cache_dir, limits, metrics, gpus)
+                pool = WorkerPool(len(gpus), tasks.GPU_MODULES, place, limits, metrics, gpus)
                 offer = Offer(target, autotuned_fingerprint(target, card), len(gpus), card)
                 self._by_offer[offer] = pool
                 self._gpu_pools.append(pool)
@@ -58,10 +65,30 @@ class LocalEngine:
             pool.start()
 
     async def run(
-        self, task: Task, progress: Progress | None = None, offer: Offer | None = None
+        self,
+        task: Task,
+        progress: Progress | None = None,
+        offer: Offer | None = None,
+        waited: float = 0,
     ) -> bytes:
         pool = self._general if offer is None else self._by_offer[offer]
-        return await pool.run(task, progress)
+        if pool is not self._general:
+            # What fails on a GPU is compiled ahead of time instead.
+            return await pool.run(task, progress, waited)
+        strikes = await self._strikes.check(task)
+        while True:
+            try:
+                return await pool.run(task, progress, waited)
+            except WorkerFault as fault:
+                if fault.cause == "lost":
+                    raise
+                strikes += 1
+                await self._strikes.note(task, strikes, str(fault))
+                # A limit of time or memory would only be passed again.
+                if fault.cause != "crash":
+                    raise
+            self._metrics.task_retries.inc()
+            waited = 0
 
     async def close(self) -> None:
         await asyncio.gather(*(pool.close() for pool in self._pools))

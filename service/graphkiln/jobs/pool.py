@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from graphkiln.jobs.engine import Progress, Task
 from graphkiln.jobs.failures import JobError
 from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.worker import Limits, Worker, WorkerFault
+from graphkiln.store.store import Place
 
 _RECYCLE_AT_SHARE_OF_LIMIT = 0.75
 
@@ -37,7 +39,7 @@ class WorkerPool:
         self,
         capacity: int,
         preload: Sequence[str],
-        cache_dir: Path,
+        place: Path | Place,
         limits: Limits,
         metrics: JobMetrics,
         gpus: Sequence[str] = (),
@@ -46,7 +48,7 @@ class WorkerPool:
         self.capacity = capacity
         self.bytes_written = 0
         self._preload = preload
-        self._cache_dir = cache_dir
+        self._place = place
         self._limits = limits
         self._metrics = metrics
         self._warm_up: Callable[[], None] | None = None
@@ -74,8 +76,9 @@ class WorkerPool:
             if slot.starting is None:
                 self._replace(slot)
 
-    async def run(self, task: Task, progress: Progress | None = None) -> bytes:
-        call = asyncio.create_task(self._run_in_turn(task, progress or _ignore))
+    async def run(self, task: Task, progress: Progress | None = None, waited: float = 0) -> bytes:
+        """`waited` is the seconds that the task has spent in other queues."""
+        call = asyncio.create_task(self._run_in_turn(task, progress or _ignore, waited))
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
         return await call
@@ -91,9 +94,11 @@ class WorkerPool:
         await asyncio.gather(*(loop.run_in_executor(self._threads, each.stop) for each in workers))
         self._threads.shutdown()
 
-    async def _run_in_turn(self, task: Task, progress: Progress) -> bytes:
-        with self._metrics.queued_tasks.track_inprogress(), self._metrics.queue_seconds.time():
+    async def _run_in_turn(self, task: Task, progress: Progress, waited: float) -> bytes:
+        queued_at = time.monotonic() - waited
+        with self._metrics.queued_tasks.track_inprogress():
             slot = await self._idle.get()
+        self._metrics.queue_seconds.observe(time.monotonic() - queued_at)
         try:
             try:
                 return await self._run_in(slot, task, progress)
@@ -134,6 +139,7 @@ class WorkerPool:
         self.bytes_written += outcome.bytes_written
         if isinstance(outcome.result, JobError):
             raise outcome.result
+        self._metrics.observe_task(task.kind, outcome.result)
         return outcome.result
 
     def _restart(self, slot: _Slot, cause: str) -> None:
@@ -151,7 +157,7 @@ class WorkerPool:
     def _successor_of(self, old: Worker | None, gpu: str) -> Worker:
         if old is not None:
             old.stop()
-        return Worker(self._preload, self._cache_dir, self._limits, self._warm_up, gpu)
+        return Worker(self._preload, self._place, self._limits, self._warm_up, gpu)
 
 
 def _log_failed_start(starting: asyncio.Future[Worker]) -> None:

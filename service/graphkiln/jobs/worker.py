@@ -19,9 +19,11 @@ from pathlib import Path
 import psutil
 from pebble import ProcessExpired, ProcessPool
 
+from graphkiln import logs
 from graphkiln.jobs import worker_main
 from graphkiln.jobs.engine import Progress, Task
 from graphkiln.jobs.failures import JobError
+from graphkiln.store.store import Place
 
 _POLL_SECONDS = 0.05
 _STAGE_BYTES = 256
@@ -56,13 +58,13 @@ class Worker:
     def __init__(
         self,
         preload: Sequence[str],
-        cache_dir: Path,
+        place: Path | Place,
         limits: Limits,
         warm_up: Callable[[], None] | None,
         gpu: str = "",
     ) -> None:
         """Blocks until the process has imported `preload` and run `warm_up`. `gpu` is a UUID."""
-        self._cache_dir = cache_dir
+        self._place = place
         self._limits = limits
         self._scratch = tempfile.mkdtemp(prefix="graphkiln-gpu-") if gpu else None
         environment = {"CUDA_VISIBLE_DEVICES": gpu}
@@ -97,7 +99,8 @@ class Worker:
         """After any exception, cancellation included, the caller has to `stop` this worker."""
         self._stage.value = b""
         try:
-            scheduled = self._pool.schedule(worker_main.run, (task, self._cache_dir))
+            arguments = (task, self._place, logs.request_id.get())
+            scheduled = self._pool.schedule(worker_main.run, arguments)
         except RuntimeError as error:
             raise WorkerFault("lost", "The worker died while idle.") from error
         outcome = asyncio.wrap_future(scheduled)

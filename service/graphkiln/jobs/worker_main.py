@@ -11,12 +11,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphkiln import logs
 from graphkiln.jobs.engine import Task
 from graphkiln.jobs.failures import JobError, describe
-from graphkiln.store.store import Store
+from graphkiln.store.store import Place, Store
 
 GPU_MEMORY_VARIABLE = "GRAPHKILN_GPU_MEMORY"
 """Tells a GPU worker's tasks the share of its device's memory that they may take."""
+LOG_FORMAT_VARIABLE = "GRAPHKILN_LOG_FORMAT"
+"""Where it is set, even to nothing, a worker logs as its server does."""
 
 _stage: "ctypes.Array[ctypes.c_char]"
 
@@ -32,6 +35,8 @@ def initialize(stage: "ctypes.Array[ctypes.c_char]", environment: Mapping[str, s
     global _stage
     _stage = stage
     os.environ.update(environment)
+    if LOG_FORMAT_VARIABLE in os.environ:
+        logs.configure(os.environ[LOG_FORMAT_VARIABLE])
     # A group of its own, so that one signal also ends the assembler that XLA may have started.
     os.setsid()
     _die_with_server()
@@ -49,14 +54,17 @@ def load(modules: Sequence[str], warm_up: Callable[[], None] | None) -> int:
     return os.getpid()
 
 
-def run(task: Task, cache_dir: Path) -> Outcome:
-    store = Store(cache_dir)
+def run(task: Task, place: Path | Place, request_id: str) -> Outcome:
+    logs.request_id.set(request_id)
+    store = None
     try:
+        store = Store(place)
         return Outcome(task.run(store, _report), store.bytes_written)
     except Exception as error:
         # Unpickling the error itself would import its module, and so TensorFlow, in the server.
         described = describe(error)
-        return Outcome(JobError(described.code, described.message), store.bytes_written)
+        written = store.bytes_written if store else 0
+        return Outcome(JobError(described.code, described.message), written)
 
 
 def _report(stage: str) -> None:
