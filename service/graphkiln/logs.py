@@ -29,6 +29,8 @@ def configure(log_format: str | None = None) -> None:
 
 
 class _JsonFormatter(logging.Formatter):
+    """`extra={"fields": {...}}` adds to an entry."""
+
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -38,7 +40,8 @@ class _JsonFormatter(logging.Formatter):
             "request_id": request_id.get(),
             "exception": self.formatException(record.exc_info) if record.exc_info else "",
         }
-        return json.dumps({name: value for name, value in entry.items() if value})
+        present = {name: value for name, value in entry.items() if value}
+        return json.dumps(present | getattr(record, "fields", {}), default=str)
 
 
 class _TextFormatter(logging.Formatter):
