@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import ssl
 import subprocess
 import sys
 import time
@@ -81,14 +82,18 @@ def eventually(condition):
 
 
 @contextlib.contextmanager
-def running_server(cache_dir, *flags, **variables):
-    """Yields once a worker has loaded. Later flags win over the defaults here."""
+def running_server(cache_dir, *flags, token=None, ca=None, log=None, **variables):
+    """Yields once a worker has loaded. Later flags win over the defaults here.
+
+    `token` and `ca` are for talking to it, and `log` is an open file for its standard error.
+    """
     defaults = ["--http-port", "0", "--grpc-port", "0", "--workers", "2", "--cache-dir", cache_dir]
     with contextlib.ExitStack() as stack:
         process = stack.enter_context(
             subprocess.Popen(
                 [*COMMAND, "serve", *defaults, *flags],
                 stdout=subprocess.PIPE,
+                stderr=log,
                 text=True,
                 env=clean_environment(**variables),
             )
@@ -98,14 +103,45 @@ def running_server(cache_dir, *flags, **variables):
         addresses = re.search(r"REST on (\S+) and gRPC on (\S+)", line)
         assert addresses, f"The server printed {line!r}."
         http, address = addresses.groups()
-        rest = stack.enter_context(
-            httpx.Client(base_url=http, timeout=PATIENCE_SECONDS, trust_env=False)
-        )
-        channel = stack.enter_context(
-            grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
-        )
+        rest = stack.enter_context(rest_client(http, token, ca))
+        channel = stack.enter_context(channel_to(address, token, ca))
         eventually(lambda: rest.get("/readyz").is_success)
         yield Server(http, address, Path(cache_dir), process, rest, KilnStub(channel))
+
+
+def rest_client(http, token=None, ca=None):
+    return httpx.Client(
+        base_url=http,
+        timeout=PATIENCE_SECONDS,
+        trust_env=False,
+        headers={"Authorization": f"Bearer {token}"} if token else {},
+        verify=ssl.create_default_context(cafile=ca) if ca else True,
+    )
+
+
+def channel_to(address, token=None, ca=None):
+    options = [("grpc.max_receive_message_length", -1)]
+    if ca:
+        credentials = grpc.ssl_channel_credentials(Path(ca).read_bytes())
+        channel = grpc.secure_channel(address, credentials, options)
+    else:
+        channel = grpc.insecure_channel(address, options)
+    return grpc.intercept_channel(channel, _Bearer(token)) if token else channel
+
+
+class _Bearer(
+    grpc.UnaryUnaryClientInterceptor,
+    grpc.UnaryStreamClientInterceptor,
+    grpc.StreamUnaryClientInterceptor,
+):
+    def __init__(self, token):
+        self._header = "authorization", f"Bearer {token}"
+
+    def intercept_unary_unary(self, continuation, details, request):
+        metadata = [*(details.metadata or ()), self._header]
+        return continuation(details._replace(metadata=metadata), request)
+
+    intercept_unary_stream = intercept_stream_unary = intercept_unary_unary
 
 
 def _stop(process):

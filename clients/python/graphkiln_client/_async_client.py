@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 from google.protobuf.message import Message
 
 from graphkiln_client._connection import Operation
+from graphkiln_client._endpoint import CaFile, Endpoint
 from graphkiln_client._errors import KilnError
 from graphkiln_client._requests import Requests
 from graphkiln_client.v1 import kiln_pb2
@@ -21,9 +22,16 @@ class AsyncClient:
     """`Client` with coroutines for methods. Cancelling one withdraws its request."""
 
     def __init__(
-        self, server: str | None = None, *, timeout: float = 300.0, cache: bool = True
+        self,
+        server: str | None = None,
+        *,
+        timeout: float = 300.0,
+        cache: bool = True,
+        token: str | None = None,
+        ca: CaFile | None = None,
+        tls: bool | None = None,
     ) -> None:
-        self._requests = Requests(server, timeout, cache)
+        self._requests = Requests(Endpoint.of(server, token, ca, tls), timeout, cache)
         # Hashing and the disk would block the loop, and long compiles would fill its own executor.
         self._threads = ThreadPoolExecutor(_MOST_IN_FLIGHT, "graphkiln-client")
 

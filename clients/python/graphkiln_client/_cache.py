@@ -5,6 +5,7 @@ It takes no locks: an entry appears by a rename, is checked when read, and may v
 
 import contextlib
 import hashlib
+import hmac
 import os
 import tempfile
 from collections.abc import Iterator
@@ -29,10 +30,16 @@ def default_directory() -> Path | None:
 
 
 class DiskCache:
-    """Blobs by digest and records by key. A failing disk, or no directory, only causes misses."""
+    """Blobs by digest and records by key. A failing disk, or no directory, only causes misses.
 
-    def __init__(self, directory: Path | None, max_bytes: int = _MAX_BYTES) -> None:
+    An entry is found only with the token that it was written with.
+    """
+
+    def __init__(
+        self, directory: Path | None, max_bytes: int = _MAX_BYTES, token: str = ""
+    ) -> None:
         self._directory = directory
+        self._secret = token.encode()
         self._slack_bytes = max_bytes // 8
         self._kept_bytes = max_bytes - self._slack_bytes
 
@@ -57,10 +64,13 @@ class DiskCache:
                 if digest.encode() in path.read_bytes():
                     path.unlink()
 
+    def _file_name(self, name: str) -> str:
+        return hmac.digest(self._secret, name.encode(), "sha256").hex() if self._secret else name
+
     def _read(self, kind: str, name: str) -> bytes | None:
         if self._directory is None:
             return None
-        path = self._directory / _FORMAT / kind / name
+        path = self._directory / _FORMAT / kind / self._file_name(name)
         content = None
         with contextlib.suppress(OSError):
             content = path.read_bytes()
@@ -75,7 +85,7 @@ class DiskCache:
             self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             root = self._directory / _FORMAT
             (root / kind).mkdir(parents=True, exist_ok=True)
-            _write_atomically(root / kind / name, content)
+            _write_atomically(root / kind / self._file_name(name), content)
             self._count_written(root / "written", len(content))
 
     def _count_written(self, tally_path: Path, size: int) -> None:

@@ -6,6 +6,7 @@ from typing import Self
 from google.protobuf.message import Message
 
 from graphkiln_client._connection import Operation
+from graphkiln_client._endpoint import CaFile, Endpoint
 from graphkiln_client._requests import Requests
 from graphkiln_client.v1 import kiln_pb2
 
@@ -15,12 +16,23 @@ class Client:
 
     `server` is a gRPC address: by default GRAPHKILN_SERVER, or else 127.0.0.1:8081. `timeout` is
     the seconds that one method may take, with its retries. Failures raise `KilnError`.
+
+    `token` is a bearer token. `ca` is the PEM file of the authority that signed the service's
+    certificate, and turns TLS on; `tls=True` alone trusts the public authorities. By default they
+    are GRAPHKILN_TOKEN, GRAPHKILN_CA and GRAPHKILN_TLS.
     """
 
     def __init__(
-        self, server: str | None = None, *, timeout: float = 300.0, cache: bool = True
+        self,
+        server: str | None = None,
+        *,
+        timeout: float = 300.0,
+        cache: bool = True,
+        token: str | None = None,
+        ca: CaFile | None = None,
+        tls: bool | None = None,
     ) -> None:
-        self._requests = Requests(server, timeout, cache)
+        self._requests = Requests(Endpoint.of(server, token, ca, tls), timeout, cache)
 
     def __enter__(self) -> Self:
         return self

@@ -11,14 +11,17 @@ from typing import Any, TypeVar
 
 import grpc
 
+from graphkiln_client._endpoint import Endpoint
 from graphkiln_client._errors import KilnError, ServiceUnavailable
 from graphkiln_client.v1.kiln_pb2_grpc import KilnStub
 
 _Result = TypeVar("_Result")
 
+_RETRY_KEY = "grpc-retry-pushback-ms"
 _RETRY_PAUSES = (0.05, 0.15, 0.3, 0.6, 0.9)
 _SECONDS_BETWEEN_PROBES = 2.0
 _PROBE_SECONDS = 8.0
+_SHORTEST_PAUSE = 0.05
 _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     # With gRPC's own backoff, every retry would fail on the first refused connection.
@@ -57,11 +60,19 @@ class _Transient(ServiceUnavailable):
     """Another try may succeed."""
 
 
+class _Overloaded(ServiceUnavailable):
+    def __init__(self, message: str, retry_seconds: float) -> None:
+        super().__init__(message, "RESOURCE_EXHAUSTED")
+        self.retry_seconds = retry_seconds
+
+
 class Connection:
     """Opens its channel at the first call."""
 
-    def __init__(self, server: str) -> None:
-        self._server = server
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._server = endpoint.server
+        self._metadata = [("authorization", f"Bearer {endpoint.token}")] if endpoint.token else []
         self._lock = threading.Lock()
         self._opened: tuple[grpc.Channel, KilnStub] | None = None
         self._closed = False
@@ -82,7 +93,12 @@ class Connection:
                 pause = next(pauses, math.inf) * _jitter.uniform(0.75, 1.25)
                 if pause >= operation.seconds_left:
                     raise ServiceUnavailable(str(error)) from error.__cause__
-                time.sleep(pause)
+                self._pause(operation, pause)
+            except _Overloaded as error:
+                pause = error.retry_seconds * _jitter.uniform(1, 1.5)
+                if pause >= operation.seconds_left:
+                    raise ServiceUnavailable(str(error), error.code) from error.__cause__
+                self._pause(operation, pause)
             except KilnError as error:
                 # A worker may have been killed by chance; twice, the request is to blame.
                 if error.code != "INTERNAL" or crashed_before:
@@ -99,12 +115,19 @@ class Connection:
         with self._calling(operation, lambda stub: getattr(stub, method), request) as call:
             return list(call)
 
+    def _pause(self, operation: Operation, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            if operation.cancelled or self._closed:
+                raise KilnError("The request was cancelled.", "CANCELLED")
+            time.sleep(_SHORTEST_PAUSE)
+
     def _open(self) -> tuple[grpc.Channel, KilnStub]:
         with self._lock:
             if self._closed:
                 raise KilnError("The client is closed.", "CANCELLED")
             if self._opened is None:
-                channel = grpc.insecure_channel(self._server, _CHANNEL_OPTIONS)
+                channel = _channel_to(self._endpoint)
                 self._opened = channel, KilnStub(channel)
             return self._opened
 
@@ -114,7 +137,8 @@ class Connection:
     ) -> Iterator[Any]:
         channel, stub = self._open()
         left = operation.seconds_left
-        call = method(stub)(request, timeout=None if math.isinf(left) else max(left, 0))
+        timeout = None if math.isinf(left) else max(left, 0)
+        call = method(stub)(request, timeout=timeout, metadata=self._metadata)
         operation.on_cancel(call.cancel)
         ended, silent = threading.Event(), threading.Event()
 
@@ -141,7 +165,15 @@ class Connection:
     def _error_of(self, call: grpc.Call, operation: Operation) -> KilnError:
         code, details = call.code().name, call.details()
         if code in ("UNAVAILABLE", "CANCELLED"):
-            return _Transient(self._unavailable(details))
+            return _Transient(self._unavailable(details + self._tls_advice(details)))
+        if code == "RESOURCE_EXHAUSTED" and (seconds := _retry_seconds(call)):
+            return _Overloaded(self._unavailable(details), seconds)
+        if code == "UNAUTHENTICATED":
+            return KilnError(
+                f"The gRPC server at {self._server!r} refused the request. {details} "
+                "A client's token comes from token=, --token or GRAPHKILN_TOKEN.",
+                code,
+            )
         if code == "DEADLINE_EXCEEDED":
             return ServiceUnavailable(
                 f"The gRPC server at {self._server!r} did not finish in time "
@@ -150,8 +182,30 @@ class Connection:
             )
         return KilnError(details, code)
 
+    def _tls_advice(self, details: str) -> str:
+        """For a port that accepted the connection and then could not be understood."""
+        if "failed to connect" not in details or "refused" in details:
+            return ""
+        if self._endpoint.tls:
+            return ". Check that it serves TLS, and that ca=, --ca or GRAPHKILN_CA is its CA."
+        return ". If it serves TLS, give its CA as ca=, --ca or GRAPHKILN_CA."
+
     def _unavailable(self, cause: str) -> str:
         return f"The gRPC server at {self._server!r} is unavailable: {cause}"
+
+
+def _channel_to(endpoint: Endpoint) -> grpc.Channel:
+    if not endpoint.tls:
+        return grpc.insecure_channel(endpoint.server, _CHANNEL_OPTIONS)
+    credentials = grpc.ssl_channel_credentials(endpoint.authorities)
+    return grpc.secure_channel(endpoint.server, credentials, _CHANNEL_OPTIONS)
+
+
+def _retry_seconds(call: grpc.Call) -> float | None:
+    for key, value in call.trailing_metadata() or ():
+        if key == _RETRY_KEY and value.isdigit():
+            return max(int(value) / 1000, _SHORTEST_PAUSE)
+    return None
 
 
 def _answers(channel: grpc.Channel) -> bool:

@@ -3,7 +3,6 @@
 import copy
 import functools
 import importlib.metadata
-import os
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
@@ -12,13 +11,13 @@ from google.protobuf.message import Message
 
 from graphkiln_client._cache import DiskCache, default_directory, digest_of
 from graphkiln_client._connection import Connection, Operation
+from graphkiln_client._endpoint import Endpoint, invalid
 from graphkiln_client._errors import KilnError
 from graphkiln_client.v1 import kiln_pb2 as pb
 
 _Result = TypeVar("_Result", pb.Compilation, pb.SpecializeResponse)
 _AboutInput = pb.CompileRequest | pb.InspectFunctionRequest | pb.ExtractFunctionRequest
 
-_DEFAULT_SERVER = "127.0.0.1:8081"
 _RECALL_SECONDS = 1.0
 _CHUNK_BYTES = 1 << 20
 _MAX_INLINE_BYTES = 16 << 20
@@ -27,16 +26,13 @@ _DIGEST = re.compile("[0-9a-f]{64}")
 
 
 class Requests:
-    def __init__(self, server: str | None, timeout: float, cache: bool) -> None:
-        server = server or os.environ.get("GRAPHKILN_SERVER") or _DEFAULT_SERVER
-        if server.startswith(("http://", "https://")):
-            raise _invalid(f"The server is a gRPC address, as HOST:PORT, not {server!r}.")
+    def __init__(self, endpoint: Endpoint, timeout: float, cache: bool) -> None:
         if not timeout > 0:
-            raise _invalid(f"The timeout has to be a positive number of seconds, not {timeout}.")
+            raise invalid(f"The timeout has to be a positive number of seconds, not {timeout}.")
         self.timeout = timeout
         self.recall_timeout = min(timeout, _RECALL_SECONDS)
-        self._connection = Connection(server)
-        self._cache = DiskCache(default_directory() if cache else None)
+        self._connection = Connection(endpoint)
+        self._cache = DiskCache(default_directory() if cache else None, token=endpoint.token)
 
     def close(self) -> None:
         self._connection.close()
@@ -265,8 +261,4 @@ def _version() -> str:
 
 def _check_digest(what: str, text: str) -> None:
     if not _DIGEST.fullmatch(text):
-        raise _invalid(f"The {what} {text!r} is not 64 lower-case hexadecimal digits.")
-
-
-def _invalid(message: str) -> KilnError:
-    return KilnError(message, "INVALID_ARGUMENT")
+        raise invalid(f"The {what} {text!r} is not 64 lower-case hexadecimal digits.")

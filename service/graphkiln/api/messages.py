@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
+from graphkiln.api.limits import check_counts
 from graphkiln.compiler.builds import EXTRAS
 from graphkiln.compiler.targets import NO_TARGET, parse_targets
 from graphkiln.errors import InvalidInput
@@ -20,6 +21,7 @@ EXTRACTION_OPTIONS = ("input_format", "function", "fetches", "feeds", "keep", "s
 
 def options_from(message: kiln_pb2.CompileOptions, offered: Sequence[str]) -> Options:
     """Fills in the defaults and checks the result, whose targets have to be among `offered`."""
+    check_counts(message)
     given = {field.name: value for field, value in message.ListFields()}
     given["targets"] = parse_targets(message.targets, offered)
     given["artifacts"] = extras_from(message.artifacts)

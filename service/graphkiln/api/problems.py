@@ -7,12 +7,14 @@ from fastapi import Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
-from graphkiln.jobs.failures import describe
+from graphkiln.api.calls import retry_seconds
+from graphkiln.jobs.failures import Overloaded, describe
 
 MEDIA_TYPE = "application/problem+json"
 
 _STATUSES = {
     "INVALID_ARGUMENT": HTTPStatus.BAD_REQUEST,
+    "UNAUTHENTICATED": HTTPStatus.UNAUTHORIZED,
     "NOT_FOUND": HTTPStatus.NOT_FOUND,
     "FAILED_PRECONDITION": HTTPStatus.CONFLICT,
     "CANCELLED": HTTPStatus.CONFLICT,
@@ -35,7 +37,14 @@ class Problem(BaseModel):
 def problem_for(failure: Exception) -> Response:
     error = describe(failure)
     status = _STATUSES.get(error.code, HTTPStatus.INTERNAL_SERVER_ERROR)
-    return problem(status, error.code, error.message)
+    if isinstance(failure, Overloaded):
+        status = HTTPStatus.TOO_MANY_REQUESTS
+    headers = {}
+    if status == HTTPStatus.UNAUTHORIZED:
+        headers["WWW-Authenticate"] = 'Bearer realm="graphkiln"'
+    if (seconds := retry_seconds(failure)) is not None:
+        headers["Retry-After"] = str(seconds)
+    return problem(status, error.code, error.message, headers)
 
 
 def problem(

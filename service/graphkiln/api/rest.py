@@ -1,27 +1,33 @@
 """The REST face of the service."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import Callable, Coroutine, MutableMapping
 from http import HTTPStatus
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 from fastapi import APIRouter, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse, RedirectResponse, StreamingResponse
 from fastapi.routing import APIRoute
+from fastapi_offline import FastAPIOffline
 from google.protobuf import json_format
 from google.protobuf.message import Message
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from graphkiln import logs
 from graphkiln.api import problems
+from graphkiln.api.bodies import read_body
+from graphkiln.api.calls import REQUEST_ID_KEY, Calls, stopping
+from graphkiln.api.limits import MAX_HEAD_BYTES, MAX_MESSAGE_BYTES, check_size
 from graphkiln.api.messages import listed_passes
-from graphkiln.api.metrics import CallMetrics
 from graphkiln.api.queries import CompileQuery, ExtractQuery, GraphQuery, InspectQuery
 from graphkiln.api.rendering import JsonRenderer
 from graphkiln.api.schemas import json_content
-from graphkiln.api.service import MAX_MESSAGE_BYTES, Service, check_size
+from graphkiln.api.service import Service
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.jobs import keys
 from graphkiln.jobs.failures import JobError
@@ -29,6 +35,7 @@ from graphkiln_client.v1 import kiln_pb2
 
 T = TypeVar("T")
 
+_PREFIX = "/v1"
 _BINARY = "application/octet-stream"
 _FILE = {"content": {_BINARY: {"schema": {"type": "string", "format": "binary"}}}}
 _FILE_BODY = {"requestBody": {"required": True, **_FILE}}
@@ -39,23 +46,39 @@ _PROBLEM = {
 }
 
 
-def create_app(service: Service, metrics: CallMetrics) -> FastAPI:
-    app = FastAPI(
+def create_app(calls: Calls, registry: CollectorRegistry) -> FastAPI:
+    app = FastAPIOffline(
         title="graphkiln",
         summary="Rewrites TensorFlow graphs and compiles their clusters with XLA.",
         version=keys.toolchain().graphkiln,
         redoc_url=None,
+        static_url="/docs/static",
+        # Or the page would send this server's address to a public validator.
+        swagger_ui_parameters={"validatorUrl": None},
         exception_handlers={HTTPException: _no_such_route},
     )
-    app.include_router(_api_routes(service, metrics))
-    app.include_router(_operator_routes(service))
+    app.include_router(_api_routes(calls))
+    app.include_router(_operator_routes(calls, registry))
+    app.add_middleware(_RequestIds)
+    if calls.tokens:
+        _describe_tokens(app.openapi())
     return app
 
 
-def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
+def _describe_tokens(document: dict[str, Any]) -> None:
+    """By hand, since a FastAPI dependency would cost each call time to do nothing."""
+    schemes = {"token": {"type": "http", "scheme": "bearer"}}
+    document.setdefault("components", {})["securitySchemes"] = schemes
+    for path, operations in document["paths"].items():
+        if path.startswith(_PREFIX):
+            for operation in operations.values():
+                operation["security"] = [{"token": []}]
+
+
+def _api_routes(calls: Calls) -> APIRouter:
     router = APIRouter(
-        prefix="/v1",
-        route_class=_observed_route(metrics),
+        prefix=_PREFIX,
+        route_class=_served_route(calls),
         default_response_class=Response,
         responses={"default": _PROBLEM},
         generate_unique_id_function=lambda route: route.name,
@@ -73,9 +96,10 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
     )
     async def compile_graph(request: Request, query: Annotated[CompileQuery, Query()]) -> Response:
         """Rewrites and compiles the file in the body."""
+        service = _service_of(request)
         options = query.options(service.target_names)
         job = kiln_pb2.Job(gpu=query.gpu_description)
-        digest = await service.upload(_body(request, service.max_input_bytes))
+        digest = await service.upload(read_body(request, service.max_input_bytes))
         if query.wait:
             work = service.compile(digest, options, background=False, job=job)
             return await answer(await _while_connected(request, work))
@@ -85,13 +109,15 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
         return response
 
     @router.get("/compilations/{id}", name="GetCompilation", responses={200: _COMPILATION})
-    async def get_compilation(id: str) -> Response:
+    async def get_compilation(request: Request, id: str) -> Response:
         """Returns a compilation as it is now."""
+        service = _service_of(request)
         return await answer(await service.compilations.get(id))
 
     @router.delete("/compilations/{id}", name="CancelCompilation", responses={200: _COMPILATION})
-    async def cancel_compilation(id: str) -> Response:
+    async def cancel_compilation(request: Request, id: str) -> Response:
         """Withdraws one `wait=false` request. The work stops unless another still wants it."""
+        service = _service_of(request)
         return await answer(await service.compilations.cancel(id))
 
     @router.get("/compilations/{id}/graph", name="GetGraph", responses={200: _FILE})
@@ -99,6 +125,7 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
         request: Request, id: str, query: Annotated[GraphQuery, Query()]
     ) -> Response:
         """Returns the rewritten GraphDef."""
+        service = _service_of(request)
         as_text = query.format == "text"
         digest = await _while_connected(request, service.graph_digest(id, as_text))
         return await _blob(service, digest, "text/plain" if as_text else _BINARY)
@@ -112,14 +139,16 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
         query: Annotated[GraphQuery, Query()],
     ) -> Response:
         """Returns the GraphDef before or after one of the passes of a `dump_passes` request."""
+        service = _service_of(request)
         as_text = query.format == "text"
         work = service.dump_digest(id, index, side == "after", as_text)
         digest = await _while_connected(request, work)
         return await _blob(service, digest, "text/plain" if as_text else _BINARY)
 
     @router.get("/blobs/{digest}", name="DownloadBlob", responses={200: _FILE})
-    async def download_blob(digest: str) -> Response:
+    async def download_blob(request: Request, digest: str) -> Response:
         """Returns an artifact."""
+        service = _service_of(request)
         return await _blob(service, digest, _BINARY)
 
     @router.post(
@@ -130,7 +159,8 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
     )
     async def specialize(request: Request) -> Response:
         """Compiles one cluster for given shapes and constants, without a second rewrite."""
-        body = b"".join([chunk async for chunk in _body(request, MAX_MESSAGE_BYTES)])
+        service = _service_of(request)
+        body = b"".join([chunk async for chunk in read_body(request, MAX_MESSAGE_BYTES)])
         try:
             message = await asyncio.to_thread(json_format.Parse, body, kiln_pb2.SpecializeRequest())
         except (json_format.ParseError, UnicodeError) as error:
@@ -145,7 +175,8 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
     )
     async def inspect(request: Request, query: Annotated[InspectQuery, Query()]) -> Response:
         """Returns the signature, the compilability and the IR of one function in the body."""
-        digest = await service.upload(_body(request, service.max_input_bytes))
+        service = _service_of(request)
+        digest = await service.upload(read_body(request, service.max_input_bytes))
         work = service.inspect(digest, query.request())
         return await answer(await _while_connected(request, work))
 
@@ -157,7 +188,8 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
     )
     async def extract(request: Request, query: Annotated[ExtractQuery, Query()]) -> Response:
         """Returns a function of the library in the body, or makes one of a subgraph."""
-        digest = await service.upload(_body(request, service.max_input_bytes))
+        service = _service_of(request)
+        digest = await service.upload(read_body(request, service.max_input_bytes))
         work = service.extract(digest, query.request())
         return await answer(await _while_connected(request, work))
 
@@ -166,8 +198,9 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
         name="ListTargets",
         responses={200: json_content(kiln_pb2.ListTargetsResponse.DESCRIPTOR)},
     )
-    async def list_targets() -> Response:
+    async def list_targets(request: Request) -> Response:
         """Returns what the workers can compile for."""
+        service = _service_of(request)
         return await answer(service.targets())
 
     @router.get(
@@ -182,7 +215,7 @@ def _api_routes(service: Service, metrics: CallMetrics) -> APIRouter:
     return router
 
 
-def _operator_routes(service: Service) -> APIRouter:
+def _operator_routes(calls: Calls, registry: CollectorRegistry) -> APIRouter:
     router = APIRouter(default_response_class=PlainTextResponse)
 
     @router.get("/", include_in_schema=False)
@@ -196,28 +229,49 @@ def _operator_routes(service: Service) -> APIRouter:
 
     @router.get("/readyz", responses={503: _PROBLEM})
     async def readyz() -> Response:
-        """Answers 200 once a worker has loaded."""
-        if service.ready:
+        """Answers 200 while there is a worker to take a task, and until the server drains."""
+        if calls.ready:
             return PlainTextResponse("ok\n")
-        return problems.problem_for(JobError("UNAVAILABLE", "No worker has loaded yet."))
+        unready = JobError("UNAVAILABLE", "No worker is ready.")
+        return problems.problem_for(stopping() if calls.draining else unready)
 
     @router.get("/metrics")
     async def metrics() -> Response:
         """Prometheus metrics."""
-        return Response(generate_latest(service.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
     return router
 
 
-def _observed_route(metrics: CallMetrics) -> type[APIRoute]:
-    """A kind of route that is counted in the metrics and whose errors are problem documents."""
+class _RequestIds:
+    """Middleware that names each request, in the logs and in its answer."""
 
-    class ObservedRoute(APIRoute):
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request_id = logs.new_request_id(Headers(scope=scope).get(REQUEST_ID_KEY, ""))
+        logs.request_id.set(request_id)
+        header = REQUEST_ID_KEY.encode(), request_id.encode()
+
+        async def send_with_id(event: MutableMapping[str, Any]) -> None:
+            if event["type"] == "http.response.start":
+                event["headers"] = [*event.get("headers", ()), header]
+            await send(event)
+
+        await self._app(scope, receive, send_with_id)
+
+
+def _served_route(calls: Calls) -> type[APIRoute]:
+    """A kind of route that needs a token, is counted, and whose errors are problem documents."""
+
+    class ServedRoute(APIRoute):
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
             handler = super().get_route_handler()
-            metrics.declare("rest", self.name)
+            calls.metrics.declare("rest", self.name)
 
             async def handle(request: Request) -> Response:
+                _check_head(request.scope)
                 try:
                     return await handler(request)
                 except RequestValidationError as error:
@@ -225,17 +279,34 @@ def _observed_route(metrics: CallMetrics) -> type[APIRoute]:
                     raise InvalidInput(f"Bad {first['loc'][-1]}: {first['msg']}.") from error
                 except ClientDisconnect as error:
                     raise JobError("CANCELLED", "The client has gone.") from error
+                except asyncio.CancelledError:
+                    # The time to drain is over, and uvicorn's own answer would be a 500.
+                    if calls.draining:
+                        raise stopping() from None
+                    raise
 
-            async def observe(request: Request) -> Response:
+            async def serve(request: Request) -> Response:
+                authorization = request.headers.get("authorization", "")
                 try:
-                    with metrics.observe("rest", self.name):
+                    with calls.serving("rest", self.name, authorization) as service:
+                        request.state.service = service
                         return await handle(request)
                 except Exception as error:
                     return problems.problem_for(error)
 
-            return observe
+            return serve
 
-    return ObservedRoute
+    return ServedRoute
+
+
+def _service_of(request: Request) -> Service:
+    return cast(Service, request.state.service)
+
+
+def _check_head(scope: Scope) -> None:
+    size = sum(len(name) + len(value) for name, value in scope["headers"])
+    size += len(scope["raw_path"]) + len(scope["query_string"])
+    check_size(size, MAX_HEAD_BYTES, "URL with its headers")
 
 
 async def _no_such_route(request: Request, error: HTTPException) -> Response:
@@ -245,36 +316,26 @@ async def _no_such_route(request: Request, error: HTTPException) -> Response:
     return problems.problem(status, code, detail, error.headers)
 
 
-async def _body(request: Request, limit: int) -> AsyncIterator[bytes]:
-    if request.headers.get("content-type", "").startswith("multipart/"):
-        raise InvalidInput("Send the file itself as the body (curl --data-binary), not a form.")
-    if request.headers.get("content-encoding", "identity") != "identity":
-        raise InvalidInput("Send the body without a Content-Encoding.")
-    check_size(int(request.headers.get("content-length", 0)), limit)
-    size = 0
-    async for chunk in request.stream():
-        size += len(chunk)
-        check_size(size, limit)
-        yield chunk
-
-
 async def _while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
     """Cancels the work if the client leaves, which uvicorn does not do by itself."""
 
-    async def disconnection() -> None:
+    async def end_on_disconnection() -> None:
         while (await request.receive())["type"] != "http.disconnect":
             continue
+        connected.reschedule(0)
 
-    working = asyncio.create_task(work)
-    leaving = asyncio.create_task(disconnection())
+    connected = asyncio.timeout(None)
     try:
-        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
-            raise ClientDisconnect
-        return working.result()
-    finally:
-        working.cancel()
-        leaving.cancel()
+        async with connected:
+            watching = asyncio.create_task(end_on_disconnection())
+            try:
+                return await work
+            finally:
+                watching.cancel()
+    except TimeoutError:
+        if connected.expired():
+            raise ClientDisconnect from None
+        raise
 
 
 async def _blob(service: Service, digest: str, media_type: str) -> Response:

@@ -4,23 +4,29 @@ import asyncio
 import contextlib
 import signal
 import socket
+import time
 from collections.abc import Callable, Iterator
 
 import grpc
 import uvicorn
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from prometheus_client import ProcessCollector
 
 from graphkiln.api import rest, rpc
-from graphkiln.api.metrics import CallMetrics
+from graphkiln.api.calls import Calls
+from graphkiln.api.limits import MAX_HEAD_BYTES, MAX_MESSAGE_BYTES
 from graphkiln.api.reflection import enable_reflection
-from graphkiln.api.service import MAX_MESSAGE_BYTES, Service
+from graphkiln.api.service import Service
 from graphkiln.api.settings import Settings
+from graphkiln.api.tls import Tls
+from graphkiln.api.tokens import Tokens
+from graphkiln.errors import InvalidInput, quoted
+from graphkiln.jobs.devices import find_devices
 from graphkiln.jobs.failures import JobError
+from graphkiln.jobs.metrics import register_process_metrics
 from graphkiln_client.v1.kiln_pb2_grpc import add_KilnServicer_to_server
 
-_GRACE_SECONDS = 20
-_READINESS_POLL_SECONDS = 0.1
+_LAST_SECONDS = 1
+_POLL_SECONDS = 0.1
 _GRPC_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # Otherwise a second server shares the port without a word.
@@ -41,52 +47,89 @@ async def serve(settings: Settings, announce: Callable[[str, str], None]) -> Non
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
 
+    check_settings(settings)
+    tokens = Tokens.read(settings.tokens) if settings.tokens else None
+    tls = (
+        Tls.read(settings.tls_cert, settings.tls_key)
+        if settings.tls_cert and settings.tls_key
+        else None
+    )
     service = Service(settings)
-    ProcessCollector(namespace="graphkiln", registry=service.registry)
-    metrics = CallMetrics(service.registry)
+    gpus = [] if settings.scheduler else [each.uuid for each in find_devices(settings.gpus)]
+    register_process_metrics(service.registry, gpus)
+    calls = Calls(service, tokens)
     health_service = health.aio.HealthServicer()
     await _set_health(health_service, serving=False)
-    grpc_server = _grpc_server(rpc.Servicer(service, metrics), health_service)
+    grpc_server = _grpc_server(calls, health_service)
     http_server = _HttpServer(
         uvicorn.Config(
-            rest.create_app(service, metrics),
+            rest.create_app(calls, service.registry),
             lifespan="off",
+            ws="none",
+            proxy_headers=False,
             log_config=None,
             access_log=False,
-            timeout_graceful_shutdown=_GRACE_SECONDS,
+            # Past our own limit, whose answer says more.
+            h11_max_incomplete_event_size=4 * MAX_HEAD_BYTES,
+            ssl_context_factory=(lambda *_: tls.for_rest) if tls else None,
         )
     )
     listener = _listen(settings.host, settings.http_port)
     host, http_port = listener.getsockname()[:2]
-    grpc_port = _bind_grpc(grpc_server, host, settings.grpc_port)
+    grpc_port = _bind_grpc(grpc_server, _address(host, settings.grpc_port), tls)
 
     async with contextlib.aclosing(service), asyncio.TaskGroup() as group:
-        group.create_task(service.warm_up())
+        warming = group.create_task(service.warm_up())
         group.create_task(http_server.serve([listener]))
-        readiness = group.create_task(_report_readiness(service, health_service))
+        readiness = group.create_task(_report_readiness(calls, health_service))
         await grpc_server.start()
         announce(_address(host, http_port), _address(host, grpc_port))
         await stopping.wait()
+        calls.draining = True
+        warming.cancel()
         readiness.cancel()
         await health_service.enter_graceful_shutdown()
+        seconds_left = await _drain(calls, settings.drain_seconds)
+        http_server.config.timeout_graceful_shutdown = max(int(seconds_left), _LAST_SECONDS)
         http_server.should_exit = True
-        await grpc_server.stop(_GRACE_SECONDS)
+        # Not for longer, since a health `Watch` stays open for all the time that it is given.
+        await grpc_server.stop(_LAST_SECONDS)
 
 
-def _grpc_server(
-    servicer: rpc.Servicer, health_service: "health.aio.HealthServicer"
-) -> grpc.aio.Server:
-    server = grpc.aio.server(options=_GRPC_OPTIONS)
-    add_KilnServicer_to_server(servicer, server)
+def check_settings(settings: Settings) -> None:
+    if bool(settings.tls_cert) != bool(settings.tls_key):
+        raise InvalidInput("--tls-cert and --tls-key go together.")
+    if not (settings.on_loopback or settings.tokens or settings.allow_anonymous):
+        raise InvalidInput(
+            f"Other machines can reach {quoted(settings.host)}. Give --tokens FILE, or "
+            "--allow-anonymous to serve anyone who connects."
+        )
+
+
+async def _drain(calls: Calls, seconds: float) -> float:
+    """Waits for the work in flight, and returns the time that is left."""
+    deadline = time.monotonic() + seconds
+    while not calls.idle and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_SECONDS)
+    return deadline - time.monotonic()
+
+
+def _grpc_server(calls: Calls, health_service: "health.aio.HealthServicer") -> grpc.aio.Server:
+    interceptors = [rpc.TokenCheck(calls)] if calls.tokens else []
+    server = grpc.aio.server(interceptors=interceptors, options=_GRPC_OPTIONS)
+    add_KilnServicer_to_server(rpc.Servicer(calls), server)
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
     enable_reflection([rpc.DESCRIPTOR.full_name, health.SERVICE_NAME], server)
     return server
 
 
-async def _report_readiness(service: Service, health_service: "health.aio.HealthServicer") -> None:
-    while not service.ready:
-        await asyncio.sleep(_READINESS_POLL_SECONDS)
-    await _set_health(health_service, serving=True)
+async def _report_readiness(calls: Calls, health_service: "health.aio.HealthServicer") -> None:
+    reported = False
+    while True:
+        if calls.ready != reported:
+            reported = not reported
+            await _set_health(health_service, serving=reported)
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _set_health(health_service: "health.aio.HealthServicer", serving: bool) -> None:
@@ -106,9 +149,10 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _bind_grpc(server: grpc.aio.Server, host: str, port: int) -> int:
-    address = _address(host, port)
+def _bind_grpc(server: grpc.aio.Server, address: str, tls: Tls | None) -> int:
     try:
+        if tls:
+            return server.add_secure_port(address, tls.for_grpc)
         return server.add_insecure_port(address)
     except RuntimeError as error:
         raise JobError(

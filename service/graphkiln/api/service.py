@@ -8,6 +8,8 @@ from dataclasses import replace
 from google.protobuf.message import DecodeError
 from prometheus_client import CollectorRegistry
 
+from graphkiln.api.engines import make_engine
+from graphkiln.api.limits import check_counts, check_size
 from graphkiln.api.messages import (
     EXTRACTION_OPTIONS,
     INSPECTION_OPTIONS,
@@ -17,71 +19,72 @@ from graphkiln.api.messages import (
 )
 from graphkiln.api.settings import Settings
 from graphkiln.compiler.targets import NO_TARGET, TARGETS
-from graphkiln.errors import InvalidInput, KilnError, NotFound
+from graphkiln.errors import InvalidInput, NotFound
 from graphkiln.inspection.stages import STAGES
 from graphkiln.ir import protos
 from graphkiln.jobs import keys
 from graphkiln.jobs.builder import Builder
 from graphkiln.jobs.cache import Cache
 from graphkiln.jobs.compilations import Compilations
-from graphkiln.jobs.devices import find_devices
-from graphkiln.jobs.engine import Engine
+from graphkiln.jobs.engine import for_tenant
 from graphkiln.jobs.executables import Executables
 from graphkiln.jobs.functions import Functions
 from graphkiln.jobs.hints import Hints
 from graphkiln.jobs.layouts import check_stacks
-from graphkiln.jobs.local_engine import LocalEngine
 from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.routes import offered_targets, plan_routes
 from graphkiln.jobs.submission import Submission
 from graphkiln.jobs.warm_up import warm_up
-from graphkiln.jobs.worker import Limits
 from graphkiln.options import Options, check_choice, check_layout
 from graphkiln.specs import Spec
 from graphkiln.store.digests import check_digest
 from graphkiln.store.store import Store, reporting_io_errors
 from graphkiln_client.v1 import kiln_pb2
 
-MAX_MESSAGE_BYTES = 64 << 20
-"""The limit on a request that is held in memory whole; a blob is streamed to disk."""
 
+class _Shared:
+    """What all tenants have in common."""
 
-class TooLarge(KilnError):
-    """The input is past a stated limit on size."""
-
-    code = "OUT_OF_RANGE"
-
-
-def check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise TooLarge(f"The input is larger than the limit of {limit:,} bytes.")
+    def __init__(self, settings: Settings) -> None:
+        self.registry = CollectorRegistry()
+        self.metrics = JobMetrics(self.registry)
+        self.store = Store(settings.place)
+        self.engine = make_engine(settings, self.metrics)
+        self.services: dict[str, Service] = {}
+        # Now, while the files on disk are those that the workers will import.
+        keys.build_key()
 
 
 class Service:
-    """Handles graphs as opaque bytes; only workers parse them."""
+    """One tenant's service. It handles graphs as opaque bytes; only workers parse them.
 
-    def __init__(self, settings: Settings) -> None:
+    Made from settings alone it is the nameless tenant's, from which `for_tenant` makes the others.
+    Starting and closing concern them all.
+    """
+
+    def __init__(self, settings: Settings, tenant: str = "", shared: _Shared | None = None) -> None:
+        self._settings = settings
+        self._shared = shared or _Shared(settings)
         self.max_input_bytes: int = settings.max_input_size
-        self.registry = CollectorRegistry()
-        metrics = JobMetrics(self.registry)
-        self._store = Store(settings.cache_dir)
-        limits = Limits(settings.task_timeout, settings.worker_memory, settings.gpu_memory)
-        self._engine: Engine = LocalEngine(
-            settings.workers,
-            settings.cache_dir,
-            limits,
-            metrics,
-            targets=settings.target,
-            devices=find_devices(settings.gpus),
-        )
+        self.registry = self._shared.registry
+        metrics = self._shared.metrics
+        self._store = self._shared.store.for_tenant(tenant)
+        self._engine = for_tenant(self._shared.engine, tenant)
         self._cache = Cache(self._store, settings.cache_size, self._engine, metrics)
         self.executables = Executables(self._cache, self._engine, metrics)
         self._builder = Builder(self._cache, self._engine, self.executables, metrics)
         self._functions = Functions(self._cache, self._engine)
         self._hints = Hints(self._cache)
         self.compilations = Compilations(self._builder, self._hints, metrics)
-        # Now, while the files on disk are those that the workers will import.
-        keys.build_key()
+        self._shared.services[tenant] = self
+
+    def for_tenant(self, name: str) -> "Service":
+        return self._shared.services.get(name) or Service(self._settings, name, self._shared)
+
+    @property
+    def idle(self) -> bool:
+        """Whether no tenant has a compilation in flight."""
+        return not any(each.compilations._running for each in self._shared.services.values())
 
     @property
     def ready(self) -> bool:
@@ -111,10 +114,11 @@ class Service:
         await self._cache.trim()
 
     async def aclose(self) -> None:
-        await self.compilations.close()
-        await self.executables.close()
-        await self._hints.close()
-        await self._engine.close()
+        for service in list(self._shared.services.values()):
+            await service.compilations.close()
+            await service.executables.close()
+            await service._hints.close()
+        await self._shared.engine.close()
 
     async def upload(self, chunks: AsyncIterable[bytes]) -> str:
         """Stores a blob and returns its digest."""
@@ -178,6 +182,7 @@ class Service:
 
     async def specialize(self, request: kiln_pb2.SpecializeRequest) -> kiln_pb2.SpecializeResponse:
         check_digest(request.function_digest)
+        check_counts(request)
         specs = [Spec.parse(spec) for spec in request.specs]
         request.specs[:] = map(str, specs)
         check_layout(request.layout or Options.layout)
@@ -193,6 +198,7 @@ class Service:
     ) -> kiln_pb2.InspectFunctionResponse:
         """The request's own input is not read."""
         check_digest(input_digest)
+        check_counts(request)
         options = options_from(request.options, self.target_names)
         check_applicable(options, INSPECTION_OPTIONS)
         if not options.wants_function:

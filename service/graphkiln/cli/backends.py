@@ -8,9 +8,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from graphkiln.api.limits import check_size
 from graphkiln.api.messages import listed_passes, options_from, options_message
-from graphkiln.api.service import Service, check_size, in_thread
+from graphkiln.api.service import Service, in_thread
 from graphkiln.api.settings import MAX_INPUT_BYTES, Settings
+from graphkiln.cli.request import Server
 from graphkiln.jobs.engine import Progress
 from graphkiln.jobs.failures import JobError
 from graphkiln.options import Options
@@ -40,14 +42,14 @@ class Backend(Protocol):
     def passes(self) -> pb.ListPassesResponse: ...
 
 
-def open_backend(server: str | None) -> contextlib.AbstractContextManager[Backend]:
+def open_backend(server: Server | None) -> contextlib.AbstractContextManager[Backend]:
     return _in_process() if server is None else _remote(server)
 
 
 @contextlib.contextmanager
 def _in_process() -> Iterator[Backend]:
     with asyncio.Runner() as runner:
-        service = Service(Settings.load())
+        service = Service(Settings.load(scheduler=""))
         try:
             yield _InProcess(service, runner)
         finally:
@@ -55,9 +57,19 @@ def _in_process() -> Iterator[Backend]:
 
 
 @contextlib.contextmanager
-def _remote(server: str) -> Iterator[Backend]:
+def _remote(server: Server) -> Iterator[Backend]:
     # No local cache: a command that names a server wants that server's answer.
-    with _as_job_errors(), Client(server, timeout=math.inf, cache=False) as client:
+    with (
+        _as_job_errors(),
+        Client(
+            server.address,
+            timeout=math.inf,
+            cache=False,
+            token=server.token,
+            ca=server.ca,
+            tls=server.tls,
+        ) as client,
+    ):
         yield _Remote(client)
 
 

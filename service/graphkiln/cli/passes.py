@@ -5,14 +5,14 @@ import click
 from graphkiln.api.messages import as_json
 from graphkiln.cli.backends import open_backend
 from graphkiln.cli.progress import printable
-from graphkiln.cli.request import json_option, server_option
+from graphkiln.cli.request import Server, json_option, server_option
 from graphkiln_client.v1 import kiln_pb2
 
 
 @click.command()
 @server_option
 @json_option
-def passes(server: str | None, in_json: bool) -> None:
+def passes(server: Server | None, in_json: bool) -> None:
     """List the passes that --pass may name, and those of each form."""
     with open_backend(server) as backend:
         listed = backend.passes()

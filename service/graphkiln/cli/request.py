@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,22 @@ _FORMAT_BY_SUFFIX = {"meta": "meta_graph"} | {name: name for name in INPUT_FORMA
 
 
 @dataclass(frozen=True)
+class Server:
+    """What is None here comes from the client's GRAPHKILN_* variables."""
+
+    address: str
+    token: str | None = field(repr=False)
+    ca: Path | None
+    tls: bool | None
+
+
+@dataclass(frozen=True)
 class Request:
     file: Path
     """For a SavedModel's directory, the saved_model.pb inside it."""
     options: Options
-    server: str | None
-    """A gRPC address, or None to do the work here."""
+    server: Server | None
+    """None to do the work here."""
 
 
 def _repeated(flag: str, name: str, metavar: str, meaning: str) -> Any:
@@ -47,11 +57,22 @@ policy_option = _choice("policy", POLICIES, "Compile what pays, or all that is s
 semantics_option = _choice(
     "semantics", SEMANTICS, "Keep TensorFlow's checks and seeds, or act as jit_compile."
 )
-server_option = click.option(
-    "--server", metavar="HOST:PORT", help="A server's gRPC address; by default none."
-)
 json_option = click.option("--json", "in_json", is_flag=True, help="Print JSON, for a program.")
 
+_SERVER_OPTIONS = (
+    click.option("--server", metavar="HOST:PORT", help="A server's gRPC address; by default none."),
+    click.option(
+        "--token", metavar="TOKEN", help="A token for it; GRAPHKILN_TOKEN is more private."
+    ),
+    click.option(
+        "--ca",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="Use TLS, and trust this PEM file; by default GRAPHKILN_CA.",
+    ),
+    click.option(
+        "--tls/--no-tls", default=None, help="Use TLS even with no --ca; by default GRAPHKILN_TLS."
+    ),
+)
 _FILE = click.argument("file", type=click.Path(exists=True, path_type=Path))
 _OPTIONS = {
     "fetches": _repeated(
@@ -88,13 +109,30 @@ _OPTIONS = {
 }
 
 
+def server_option(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command --server and the options that go with it, as its argument `server`."""
+
+    @functools.wraps(command)
+    def with_server(
+        server: str | None, token: str | None, ca: Path | None, tls: bool | None, **given: Any
+    ) -> None:
+        if server is None and (token or ca or tls):
+            raise click.UsageError("--token, --ca and --tls need --server.")
+        command(server=None if server is None else Server(server, token, ca, tls), **given)
+
+    decorated: Callable[..., None] = with_server
+    for option in reversed(_SERVER_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
 def request_parameters(
     command: Callable[..., None], options: Collection[str] = tuple(_OPTIONS)
 ) -> Callable[..., None]:
     """Gives a command FILE and these options of a compile, as its first argument, a Request."""
 
     @functools.wraps(command)
-    def with_request(file: Path, server: str | None, **given: Any) -> None:
+    def with_request(file: Path, server: Server | None, **given: Any) -> None:
         values = {each.name: given.pop(each.name) for each in fields(Options) if each.name in given}
         file = model_file(file) if file.is_dir() else file
         values["input_format"] = values["input_format"] or input_format_of(file)

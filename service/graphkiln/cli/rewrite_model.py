@@ -6,7 +6,13 @@ import click
 
 from graphkiln.cli.backends import open_backend
 from graphkiln.cli.progress import printable, showing_progress
-from graphkiln.cli.request import form_option, policy_option, semantics_option, server_option
+from graphkiln.cli.request import (
+    Server,
+    form_option,
+    policy_option,
+    semantics_option,
+    server_option,
+)
 from graphkiln.cli.summary import placement
 from graphkiln.jobs.failures import JobError
 from graphkiln.options import Options
@@ -30,7 +36,7 @@ from graphkiln_client.v1.report_pb2 import Report
 @semantics_option
 @server_option
 def rewrite_model(
-    model: Path, output: Path, form: str, policy: str, semantics: str, server: str | None
+    model: Path, output: Path, form: str, policy: str, semantics: str, server: Server | None
 ) -> None:
     """Rewrite a SavedModel into one that runs XLA clusters.
 

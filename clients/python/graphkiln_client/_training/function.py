@@ -14,6 +14,7 @@ import tensorflow as tf
 from tensorflow.core.function.polymorphism import function_cache
 from tensorflow.python.eager.polymorphic_function import polymorphic_function
 
+from graphkiln_client._endpoint import CaFile
 from graphkiln_client._training import explanation, hooks, shortcuts
 from graphkiln_client._training.router import Router
 from graphkiln_client._training.service import Service
@@ -31,6 +32,9 @@ def function(
     semantics: str | None = None,
     max_shapes: int = Settings.max_shapes,
     timeout: float = Settings.timeout,
+    token: str | None = None,
+    ca: CaFile | None = None,
+    tls: bool | None = None,
     **tf_options: Any,
 ) -> Any:
     """Stands where `tf.function` stood, as a decorator or a call, and takes its options too.
@@ -45,10 +49,15 @@ def function(
             `jit_compile=True` means, and is the default if that is passed.
         max_shapes: How many input shapes to compile for. Later ones run uncompiled.
         timeout: How many seconds to wait for one compilation.
+        token: A bearer token; by default GRAPHKILN_TOKEN.
+        ca: The PEM file of the service's authority, which turns TLS on; by default GRAPHKILN_CA.
+        tls: Whether to use TLS even with no `ca`; by default GRAPHKILN_TLS.
     """
     semantics = semantics or ("xla" if tf_options.get("jit_compile") else "tensorflow")
     tf_options.pop("jit_compile", None)
-    settings = Settings(server, runtime, fallback, policy, semantics, max_shapes, timeout)
+    settings = Settings(
+        server, runtime, fallback, policy, semantics, max_shapes, timeout, token, ca, tls
+    )
 
     def decorate(target: Callable[..., Any]) -> Any:
         return wrap(target, Service(settings), input_signature=input_signature, **tf_options)

@@ -21,7 +21,13 @@ _QUIET_SECONDS = 60
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.client = Client(settings.server, timeout=settings.timeout)
+        self.client = Client(
+            settings.server,
+            timeout=settings.timeout,
+            token=settings.token,
+            ca=settings.ca,
+            tls=settings.tls,
+        )
         self._sites: dict[Device, Site] = {}
         self._warned: set[str] = set()
         self._lock = threading.Lock()

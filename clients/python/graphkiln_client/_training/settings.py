@@ -1,7 +1,8 @@
 """The options of a kiln function."""
 
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from graphkiln_client._endpoint import CaFile, is_set
 
 _CHOICES = {
     "runtime": (None, "artifact", "launch"),
@@ -19,6 +20,9 @@ class Settings:
     semantics: str = "tensorflow"
     max_shapes: int = 16
     timeout: float = 300.0
+    token: str | None = field(default=None, repr=False)
+    ca: CaFile | None = None
+    tls: bool | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -30,4 +34,4 @@ class Settings:
 
 
 def is_disabled() -> bool:
-    return os.environ.get("GRAPHKILN_DISABLE", "").strip().lower() not in ("", "0", "false", "no")
+    return is_set("GRAPHKILN_DISABLE")

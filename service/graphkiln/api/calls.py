@@ -1,0 +1,82 @@
+"""What both protocols do around a call: admit it, find its tenant, count it and log it."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+
+from graphkiln.api.metrics import CallMetrics
+from graphkiln.api.service import Service
+from graphkiln.api.tokens import Tokens
+from graphkiln.errors import KilnError
+from graphkiln.jobs.failures import JobError, Overloaded
+
+REQUEST_ID_KEY = "x-request-id"
+
+_SERVED_WHILE_DRAINING = frozenset(
+    {"GetCompilation", "WatchCompilation", "CancelCompilation"}
+    | {"GetGraph", "GetDump", "DownloadBlob"}
+)
+_UNAVAILABLE_RETRY_SECONDS = 1
+
+_log = logging.getLogger("graphkiln.requests")
+_log.setLevel(logging.INFO)
+
+
+class Calls:
+    def __init__(self, service: Service, tokens: Tokens | None) -> None:
+        self.tokens = tokens
+        self.metrics = CallMetrics(service.registry)
+        self.draining = False
+        self._service = service
+        self._in_flight = 0
+
+    @property
+    def ready(self) -> bool:
+        return self._service.ready and not self.draining
+
+    @property
+    def idle(self) -> bool:
+        return not self._in_flight and self._service.idle
+
+    @contextlib.contextmanager
+    def serving(self, protocol: str, method: str, authorization: str) -> Iterator[Service]:
+        """Gives the service object of the caller's tenant."""
+        started = time.monotonic()
+        tenant, code = "", "INTERNAL"
+        self._in_flight += 1
+        try:
+            with self.metrics.observe(protocol, method):
+                tenant = self.tokens.tenant_of(authorization) if self.tokens else ""
+                if self.draining and method not in _SERVED_WHILE_DRAINING:
+                    raise stopping()
+                yield self._service.for_tenant(tenant)
+            code = "OK"
+        except KilnError as error:
+            code = error.code
+            raise
+        except (asyncio.CancelledError, GeneratorExit):
+            code = "CANCELLED"
+            raise
+        finally:
+            self._in_flight -= 1
+            seconds = round(time.monotonic() - started, 6)
+            fields = {"protocol": protocol, "method": method, "code": code, "tenant": tenant}
+            _log.info(
+                "%s over %s for %s: %s in %.3f s.",
+                *(method, protocol, tenant or "no tenant", code, seconds),
+                extra={"fields": fields | {"seconds": seconds}},
+            )
+
+
+def stopping() -> JobError:
+    return JobError("UNAVAILABLE", "The server is shutting down.")
+
+
+def retry_seconds(failure: Exception) -> int | None:
+    """When to ask again, if that can help."""
+    if isinstance(failure, Overloaded):
+        return failure.retry_seconds
+    passing = isinstance(failure, KilnError) and failure.code == "UNAVAILABLE"
+    return _UNAVAILABLE_RETRY_SECONDS if passing else None
