@@ -4,23 +4,22 @@ import asyncio
 import functools
 import logging
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphkiln.compiler.builds import Build
 from graphkiln.compiler.stacking import Stacking
-from graphkiln.compiler.targets import CPU
 from graphkiln.errors import KilnError
 from graphkiln.jobs import keys, records, tasks
 from graphkiln.jobs.cache import Cache
-from graphkiln.jobs.engine import Engine, Offer, Task
-from graphkiln.jobs.failures import describe
+from graphkiln.jobs.engine import Engine
+from graphkiln.jobs.failures import describe, is_passing
 from graphkiln.jobs.metrics import JobMetrics
+from graphkiln.jobs.recent import Recent
 from graphkiln.jobs.records import Products
 from graphkiln.jobs.routes import Route
 from graphkiln.store.digests import key_of
 
-_SECONDS_BEFORE_TUNING_AGAIN = 3600
+_MOST_GPU_FAILURES_KEPT = 10_000
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +37,8 @@ class Order:
     @functools.cached_property
     def key(self) -> str:
         """Says nothing of the GPU workers, so an autotuned executable outlasts them."""
-        return keys.executable_key(self.cluster_key, self.route.machine.fingerprint, self.stacking)
+        made_for = self.route.machine.fingerprint
+        return keys.executable_key(self.cluster_key, made_for, self.stacking, keys.build_key())
 
     @property
     def work_key(self) -> str:
@@ -54,30 +54,23 @@ class Executables:
         self._replacing: dict[str, asyncio.Task[None]] = {}
         # Nobody waits for a replacement, so a backlog of them must not fill the GPUs' queue.
         self._replacement_turn = asyncio.Lock()
+        # A worker that crashes cannot note its own failure.
+        self._gpu_failed_at: Recent[float] = Recent(_MOST_GPU_FAILURES_KEPT)
 
     async def get(self, order: Order) -> tuple[Products, bool]:
         """Also says whether it was cached. A hit does not wait for its replacement."""
 
         def find() -> bytes | None:
-            return self._find_autotuned(order) or self._find(records.EXECUTABLES, order)
+            return records.find_executable(self._store, order.key, order.route.target, order.extras)
 
         record = await self._cache.find_or_make(
             order.work_key, find, lambda: self._make(order), "executable"
         )
         products = Products.parse(record.value)
         if record.cached:
-            self._replace_later(order, products.fingerprint)
+            self._metrics.compile_seconds_saved.inc(products.seconds)
+            self.replace_later(order, products.fingerprint)
         return products, record.cached
-
-    async def replacements(self, held: Sequence[tuple[Order, str]]) -> list[Products | None]:
-        """For each order and the fingerprint that it was filled with, anything better by now."""
-        found = await asyncio.to_thread(lambda: [self._find_autotuned(order) for order, _ in held])
-        better = []
-        for (order, fingerprint), record in zip(held, found, strict=True):
-            products = Products.parse(record) if record else None
-            self._replace_later(order, products.fingerprint if products else fingerprint)
-            better.append(products if products and products.fingerprint != fingerprint else None)
-        return better
 
     async def finish_replacing(self) -> bool:
         """Waits for the replacements that have begun, and says whether there were any."""
@@ -90,12 +83,6 @@ class Executables:
             task.cancel()
         await self.finish_replacing()
 
-    def _find(self, table: str, order: Order) -> bytes | None:
-        return records.find_products(self._store, table, order.key, order.extras)
-
-    def _find_autotuned(self, order: Order) -> bytes | None:
-        return None if order.route.target == CPU else self._find(records.AUTOTUNED, order)
-
     async def _make(self, order: Order) -> bytes:
         if order.route.tuners and (tuned := await self._autotune(order)):
             return tuned
@@ -104,32 +91,29 @@ class Executables:
         task = tasks.CompileCluster(
             order.key, order.stablehlo_digest, build, route.machine.fingerprint
         )
-        return await self._compile(task, route.ahead)
+        return await self._engine.run(task, offer=route.ahead)
 
     async def _autotune(self, order: Order) -> bytes | None:
         """None if the GPU fails at it, or has failed lately."""
         tuner = order.route.tuners[0]
-        attempt = key_of(executable=order.key, tuner=tuner.fingerprint)
-        failed_at = await asyncio.to_thread(self._store.get_record, records.GPU_FAILURES, attempt)
-        if failed_at and time.time() - float(failed_at) < _SECONDS_BEFORE_TUNING_AGAIN:
-            return None
         build = Build(tuner.target, order.stacking, extras=order.extras)
         task = tasks.AutotuneCluster(order.key, order.stablehlo_digest, build, tuner.fingerprint)
+        since_failure = time.time() - (self._gpu_failed_at.get(task.attempt) or 0)
+        if since_failure < tasks.SECONDS_BEFORE_TUNING_AGAIN:
+            return None
+        if await asyncio.to_thread(task.failed_lately, self._store):
+            return None
         try:
-            return await self._compile(task, tuner)
+            return await self._engine.run(task, offer=tuner)
         except KilnError as error:
             _log.warning("A cluster was not autotuned on the %s. %s", tuner.card, error)
-            self._metrics.autotune_failures.inc()
-            now = str(time.time()).encode()
-            await asyncio.to_thread(self._store.put_record, records.GPU_FAILURES, attempt, now)
+            if not is_passing(error):
+                self._metrics.autotune_failures.inc()
+                self._gpu_failed_at.put(task.attempt, time.time())
             return None
 
-    async def _compile(self, task: Task, offer: Offer) -> bytes:
-        record = await self._engine.run(task, offer=offer)
-        self._metrics.xla_compiles.inc()
-        return record
-
-    def _replace_later(self, order: Order, fingerprint: str) -> None:
+    def replace_later(self, order: Order, fingerprint: str) -> None:
+        """Orders an autotuned executable, if one of this fingerprint can be improved on."""
         if order.route.could_improve(fingerprint) and order.work_key not in self._replacing:
             task = self._replacing[order.work_key] = asyncio.create_task(self._replace(order))
             task.add_done_callback(lambda _: self._replacing.pop(order.work_key))
@@ -138,8 +122,12 @@ class Executables:
         try:
             async with self._replacement_turn, self._cache.writing():
                 # Another server may have done it during the wait.
-                found = await asyncio.to_thread(self._find_autotuned, order)
+                found = await asyncio.to_thread(
+                    records.find_products, self._store, records.AUTOTUNED, order.key, order.extras
+                )
                 if not found or order.route.could_improve(Products.parse(found).fingerprint):
-                    await self._autotune(order)
+                    found = await self._autotune(order)
+                if found:
+                    self._cache.results.drop_if(lambda each: order.stablehlo_digest in each.blobs)
         except Exception as error:
             _log.warning("An executable was not replaced. %s", describe(error).message)

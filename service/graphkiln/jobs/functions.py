@@ -1,16 +1,15 @@
 """Answers questions about one function: from the cache, or by the engine's tasks."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from graphkiln.compiler.builds import Build
 from graphkiln.inspection.stages import FROM_STABLEHLO, OPTIMIZED
-from graphkiln.jobs import keys, records, tasks
+from graphkiln.jobs import keys, tasks
 from graphkiln.jobs.cache import Cache, Record
 from graphkiln.jobs.engine import Engine
 from graphkiln.jobs.routes import Route
 from graphkiln.options import Options
-from graphkiln.store.store import Store, missing_blob
 from graphkiln_client.v1 import kiln_pb2
 
 
@@ -31,8 +30,8 @@ class Functions:
         """`routes` has one route, or none if there is nothing to lower."""
         key = keys.function_key("inspect", input_digest, options, constants, stages)
         task = tasks.InspectFunction(key, input_digest, options, constants, stages)
-        async with self._cache.writing():
-            record = await self._answer(task, records.find_inspection)
+        async with self._cache.answering():
+            record = await self._answer(task)
             answer = kiln_pb2.InspectFunctionResponse.FromString(record.value)
             digests = {each.kind: each.digest for each in answer.artifacts}
             later = [each for each in stages if each in (*FROM_STABLEHLO, *OPTIMIZED)]
@@ -51,25 +50,19 @@ class Functions:
     ) -> kiln_pb2.ExtractFunctionResponse:
         key = keys.function_key("extract", input_digest, options, name)
         task = tasks.ExtractFunction(key, input_digest, options, name)
-        async with self._cache.writing():
-            record = await self._answer(task, records.find_extraction)
+        async with self._cache.answering():
+            record = await self._answer(task)
         answer = kiln_pb2.ExtractFunctionResponse.FromString(record.value)
         answer.cached = record.cached
         return answer
 
-    async def _answer(
-        self,
-        task: tasks.InspectFunction | tasks.ExtractFunction,
-        find_record: Callable[[Store, str], bytes | None],
-    ) -> Record:
-        def find() -> bytes | None:
-            found = find_record(self._store, task.key)
-            if found is None and not self._store.has_blob(task.input_digest):
-                raise missing_blob(task.input_digest)
-            return found
+    async def _answer(self, task: tasks.InspectFunction | tasks.ExtractFunction) -> Record:
+        async def make() -> bytes:
+            await self._cache.require_input(task.input_digest)
+            return await self._engine.run(task)
 
         return await self._cache.find_or_make(
-            task.key, find, lambda: self._engine.run(task), "function"
+            task.key, lambda: task.find(self._store), make, "function"
         )
 
     async def _stage(self, stablehlo_digest: str, stage: str, route: Route) -> Record:
@@ -78,7 +71,7 @@ class Functions:
         task = tasks.MakeStage(key, stablehlo_digest, stage, Build(route.target))
         return await self._cache.find_or_make(
             key,
-            lambda: records.find_digest(self._store, records.STAGES, key),
+            lambda: task.find(self._store),
             lambda: self._engine.run(task, offer=route.ahead),
         )
 

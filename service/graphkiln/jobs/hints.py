@@ -1,4 +1,4 @@
-"""Remembers each hint's last executables, so that a job can load them while it still traces."""
+"""Remembers each hint's last request, so that a job can load executables while it still traces."""
 
 import asyncio
 import logging
@@ -6,40 +6,38 @@ import logging
 from graphkiln.errors import KilnError
 from graphkiln.jobs import records
 from graphkiln.jobs.cache import Cache
+from graphkiln.jobs.results import Results
+from graphkiln.store.digests import is_digest
 from graphkiln_client.v1 import kiln_pb2
 
 _log = logging.getLogger(__name__)
 
 
 class Hints:
-    """Writes behind the answer, so that a cache hit never waits for the disk."""
+    """Writes behind the answer, so that a cache hit never waits for the store."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._store = cache.store
-        self._unwritten: dict[str, bytes] = {}
+        self._uploads = cache.store.uploads
+        self._results = Results(cache)
+        self._unwritten: dict[str, str] = {}
         self._writer: asyncio.Task[None] | None = None
 
     def remember(self, hint: str, compilation: kiln_pb2.Compilation) -> None:
         if not hint or compilation.state != "succeeded":
             return
-        executables = [each for each in compilation.artifacts if each.kind == "executable"]
-        self._unwritten[hint] = kiln_pb2.RecallResponse(artifacts=executables).SerializeToString()
+        self._unwritten[hint] = compilation.id
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_all())
 
     async def recall(self, hint: str) -> kiln_pb2.RecallResponse:
         """Leaves out the executables that have been evicted."""
-        unwritten = self._unwritten.get(hint)
-
-        def read() -> kiln_pb2.RecallResponse:
-            record = self._store.get_record(records.HINTS, hint) if unwritten is None else unwritten
-            named = kiln_pb2.RecallResponse.FromString(record or b"").artifacts
-            return kiln_pb2.RecallResponse(
-                artifacts=[each for each in named if self._store.has_blob(each.digest)]
-            )
-
-        return await asyncio.to_thread(read)
+        key = self._unwritten.get(hint) or await asyncio.to_thread(self._read, hint)
+        result = await self._results.find(key) if is_digest(key) else None
+        artifacts = result.compilation.artifacts if result else ()
+        return kiln_pb2.RecallResponse(
+            artifacts=[each for each in artifacts if each.kind == "executable"]
+        )
 
     async def close(self) -> None:
         if self._writer is not None:
@@ -50,14 +48,17 @@ class Hints:
             batch = dict(self._unwritten)
             try:
                 async with self._cache.writing():
-                    await asyncio.to_thread(self._write, batch)
+                    await asyncio.to_thread(self._uploads.map, self._write, batch.items())
             except KilnError as error:
                 _log.warning("Hints were not stored. %s", error)
-            for hint, record in batch.items():
-                if self._unwritten[hint] == record:
+            for hint, key in batch.items():
+                if self._unwritten[hint] == key:
                     del self._unwritten[hint]
 
-    def _write(self, batch: dict[str, bytes]) -> None:
-        for hint, record in batch.items():
-            if self._store.get_record(records.HINTS, hint) != record:
-                self._store.put_record(records.HINTS, hint, record)
+    def _read(self, hint: str) -> str:
+        return (self._uploads.get_record(records.HINTS, hint) or b"").decode(errors="replace")
+
+    def _write(self, entry: tuple[str, str]) -> None:
+        hint, key = entry
+        if self._read(hint) != key:
+            self._uploads.put_record(records.HINTS, hint, key.encode())

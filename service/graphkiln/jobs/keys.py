@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -15,19 +16,41 @@ from graphkiln_client.v1 import kiln_pb2
 _TENSORFLOW_DISTRIBUTIONS = ("tensorflow-cpu", "tensorflow", "tf-nightly-cpu", "tf-nightly")
 
 
-def request_key(submission: Submission) -> str:
-    options = submission.options
-    return key_of(
-        rewrite=rewrite_key(submission),
-        layout=options.layout,
-        artifacts=options.artifacts,
-        fingerprints=[route.machine.fingerprint for route in submission.routes],
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Enough of a request to find its result among the workers' records."""
+
+    rewrite: str
+    layout: str
+    artifacts: Sequence[str]
+    fingerprints: dict[str, str]
+    """By target."""
+    build: str
+    toolchain: dict[str, str]
+
+    @property
+    def key(self) -> str:
+        return key_of(**vars(self), targets=list(self.fingerprints))
+
+
+def plan_of(submission: Submission) -> Plan:
+    return Plan(
+        rewrite_key(submission),
+        submission.options.layout,
+        submission.options.artifacts,
+        {route.target: route.machine.fingerprint for route in submission.routes},
+        build_key(),
+        {field.name: version for field, version in toolchain().ListFields()},
     )
+
+
+def request_key(submission: Submission) -> str:
+    return plan_of(submission).key
 
 
 def rewrite_key(submission: Submission) -> str:
     """Leaves out what changes the executables alone."""
-    options = dataclasses.asdict(submission.options)
+    options = dict(vars(submission.options))
     del options["layout"], options["artifacts"]
     return key_of(input=submission.input_digest, options=options, build=build_key())
 
@@ -57,10 +80,10 @@ def stage_key(stablehlo_digest: str, stage: str, made_for: str) -> str:
     return key_of(stablehlo=stablehlo_digest, stage=stage, fingerprint=made_for, build=build_key())
 
 
-def executable_key(cluster_key: str, made_for: str, stacking: Stacking | None) -> str:
+def executable_key(cluster_key: str, made_for: str, stacking: Stacking | None, build: str) -> str:
     """`made_for` is a fingerprint."""
     layout = stacking and dataclasses.astuple(stacking)
-    return key_of(cluster=cluster_key, fingerprint=made_for, layout=layout, build=build_key())
+    return key_of(cluster=cluster_key, fingerprint=made_for, layout=layout, build=build)
 
 
 @functools.cache
@@ -75,6 +98,12 @@ def toolchain() -> kiln_pb2.Toolchain:
 
 @functools.cache
 def build_key() -> str:
+    """Keys hold the front end's, so a worker that has another must not rewrite for it."""
+    return key_of(compiler=compiler_build_key(), tensorflow=toolchain().tensorflow)
+
+
+@functools.cache
+def compiler_build_key() -> str:
     """Covers this package's files, because a pass can change while the version stays."""
     package = Path(graphkiln.__file__).parent
     files = {
@@ -82,8 +111,7 @@ def build_key() -> str:
         for path in package.rglob("[!.]*")
         if path.is_file() and "__pycache__" not in path.parts
     }
-    versions = toolchain()
-    return key_of(files=files, tensorflow=versions.tensorflow, jaxlib=versions.jaxlib)
+    return key_of(files=files, jaxlib=toolchain().jaxlib)
 
 
 def _version(*distributions: str) -> str:

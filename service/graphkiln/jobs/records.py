@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
 
+from graphkiln.compiler.targets import CPU
 from graphkiln.store.digests import key_of
 from graphkiln.store.store import Store
 from graphkiln_client.v1 import kiln_pb2
@@ -12,7 +13,9 @@ from graphkiln_client.v1 import kiln_pb2
 REWRITES = "rewrites"
 """A Compilation without executables, by rewrite key."""
 RESULTS = "results"
-"""A finished Compilation, by request key."""
+"""A finished Compilation, by request key. Only earlier releases wrote these."""
+REQUESTS = "requests"
+"""Among the uploads: a front end's note on a request, by request key."""
 SPECIALIZATIONS = "specializations"
 """A SpecializeResponse without executables, by specialization key."""
 EXECUTABLES = "executables"
@@ -24,7 +27,7 @@ GPU_FAILURES = "gpu-failures"
 TUNINGS = "tunings"
 """A table for each GPU worker's fingerprint, of archives of XLA's autotuning results."""
 HINTS = "hints"
-"""A RecallResponse, by hint."""
+"""Among the uploads: a request key, by hint."""
 GRAPH_TEXTS = "graph-texts"
 """The digest of a graph's text form, by the graph's digest."""
 INSPECTIONS = "inspections"
@@ -45,6 +48,7 @@ class Products:
     autotuned: bool
     digests: dict[str, str]
     """By kind. Empty for a kind that was asked for and that XLA does not give."""
+    seconds: float = 0.0
 
     @classmethod
     def parse(cls, record: bytes) -> Self:
@@ -79,15 +83,23 @@ def find_products(store: Store, table: str, key: str, extras: Sequence[str]) -> 
     return value if whole else None
 
 
+def find_executable(store: Store, key: str, target: str, extras: Sequence[str]) -> bytes | None:
+    """The best Products that there are."""
+    tuned = None if target == CPU else find_products(store, AUTOTUNED, key, extras)
+    return tuned or find_products(store, EXECUTABLES, key, extras)
+
+
 def find_compilation(store: Store, table: str, key: str) -> kiln_pb2.Compilation | None:
     value = store.get_record(table, key)
     if value is None:
         return None
     compilation = kiln_pb2.Compilation.FromString(value)
+    return compilation if all(store.map(store.has_blob, blobs_of(compilation))) else None
+
+
+def blobs_of(compilation: kiln_pb2.Compilation) -> set[str]:
     dumps = (each.after_digest for each in compilation.passes if each.after_digest)
-    graphs = {compilation.graph_digest, *dumps}
-    whole = all(map(store.has_blob, graphs)) and _has_all(store, compilation.artifacts)
-    return compilation if whole else None
+    return {compilation.graph_digest, *dumps, *(each.digest for each in compilation.artifacts)}
 
 
 def find_specialization(store: Store, key: str) -> bytes | None:

@@ -5,21 +5,25 @@ when it runs.
 """
 
 import os
+import time
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from graphkiln.compiler.builds import EXTRAS, Build, Compiled
+from graphkiln.errors import NotFound
 from graphkiln.jobs import keys, records, tunings
 from graphkiln.jobs.engine import Progress
 from graphkiln.jobs.worker_main import GPU_MEMORY_VARIABLE
 from graphkiln.options import Options
-from graphkiln.store.store import Store
+from graphkiln.store.digests import key_of
+from graphkiln.store.store import Store, StoreUnavailable
 from graphkiln_client.v1 import kiln_pb2
 
 HEAVY_MODULES = ("graphkiln.pipeline", "graphkiln.compiler.xla", "graphkiln.ir.files", __name__)
 """What a warm worker has already imported."""
 GPU_MODULES = ("graphkiln.compiler.xla", __name__)
 """The same for a GPU worker, which only compiles and needs no TensorFlow."""
+SECONDS_BEFORE_TUNING_AGAIN = 3600
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,15 @@ class RewriteGraph:
     build: str = field(default_factory=keys.build_key)
     """The server's, since the files on disk may have changed by the time a worker starts."""
 
+    def find(self, store: Store) -> bytes | None:
+        found = records.find_compilation(store, records.REWRITES, self.key)
+        return None if found is None else found.SerializeToString()
+
     def run(self, store: Store, progress: Progress) -> bytes:
         from graphkiln import pipeline
 
-        data = store.read_blob(self.input_digest)
-        debug_info = store.read_blob(self.debug_info_digest) if self.debug_info_digest else b""
+        data = _read(store, self.input_digest)
+        debug_info = _read(store, self.debug_info_digest) if self.debug_info_digest else b""
         lowerings = records.StoredLowerings(store, self.build)
         rewrite = pipeline.rewrite(data, self.options, lowerings, progress, debug_info)
         result = kiln_pb2.Compilation(
@@ -70,12 +78,15 @@ class SpecializeCluster:
     """A SpecializeRequest."""
     build: str = field(default_factory=keys.build_key)
 
+    def find(self, store: Store) -> bytes | None:
+        return records.find_specialization(store, self.key)
+
     def run(self, store: Store, progress: Progress) -> bytes:
         from graphkiln import pipeline
 
         request = kiln_pb2.SpecializeRequest.FromString(self.request)
         lowered = pipeline.specialize(
-            store.read_blob(request.function_digest),
+            _read(store, request.function_digest),
             list(request.specs),
             list(request.constants),
             records.StoredLowerings(store, self.build),
@@ -91,22 +102,37 @@ class SpecializeCluster:
 class CompileCluster:
     kind: ClassVar[str] = "compile"
     table: ClassVar[str] = records.EXECUTABLES
-    key: str
+    record_key: str
     stablehlo_digest: str
     build: Build
     fingerprint: str
 
+    @property
+    def key(self) -> str:
+        """Equal clusters are one task, whatever names their StableHLO holds."""
+        return key_of(record=self.record_key, extras=self.build.extras, made_by=self.fingerprint)
+
+    def find(self, store: Store) -> bytes | None:
+        found = records.find_products(store, self.table, self.record_key, self.build.extras)
+        is_same = found and records.Products.parse(found).fingerprint == self.fingerprint
+        return found if is_same else None
+
     def run(self, store: Store, progress: Progress) -> bytes:
         # The record describes one compile, so this one also makes what the last one had.
-        earlier = store.get_record(self.table, self.key)
+        earlier = store.get_record(self.table, self.record_key)
         kinds = {*self.build.extras, *(records.Products.parse(earlier).digests if earlier else ())}
         build = replace(self.build, extras=tuple(kind for kind in EXTRAS if kind in kinds))
-        compiled = self.compile(store, store.read_blob(self.stablehlo_digest), build)
+        stablehlo = _read(store, self.stablehlo_digest)
+        started = time.monotonic()
+        compiled = self.compile(store, stablehlo, build)
+        seconds = time.monotonic() - started
         made = {"executable": compiled.executable, **compiled.extras}
         digests = dict.fromkeys(build.extras, "")
         digests |= {kind: store.put_blob(content) for kind, content in made.items()}
-        record = records.Products(self.fingerprint, compiled.autotuned, digests).serialize()
-        store.put_record(self.table, self.key, record)
+        record = records.Products(
+            self.fingerprint, compiled.autotuned, digests, seconds
+        ).serialize()
+        store.put_record(self.table, self.record_key, record)
         return record
 
     def compile(self, store: Store, stablehlo: bytes, build: Build) -> Compiled:
@@ -121,6 +147,23 @@ class AutotuneCluster(CompileCluster):
 
     kind: ClassVar[str] = "autotune"
     table: ClassVar[str] = records.AUTOTUNED
+
+    def failed_lately(self, store: Store) -> bool:
+        failed_at = store.get_record(records.GPU_FAILURES, self.attempt)
+        return time.time() - float(failed_at or 0) < SECONDS_BEFORE_TUNING_AGAIN
+
+    @property
+    def attempt(self) -> str:
+        return key_of(executable=self.record_key, tuner=self.fingerprint)
+
+    def run(self, store: Store, progress: Progress) -> bytes:
+        try:
+            return super().run(store, progress)
+        except StoreUnavailable:
+            raise
+        except Exception:
+            store.put_record(records.GPU_FAILURES, self.attempt, str(time.time()).encode())
+            raise
 
     def compile(self, store: Store, stablehlo: bytes, build: Build) -> Compiled:
         from graphkiln.compiler.xla import compile_on_gpu
@@ -138,10 +181,17 @@ class PrintGraph:
     kind: ClassVar[str] = "print"
     graph_digest: str
 
+    @property
+    def key(self) -> str:
+        return self.graph_digest
+
+    def find(self, store: Store) -> bytes | None:
+        return records.find_digest(store, records.GRAPH_TEXTS, self.key)
+
     def run(self, store: Store, progress: Progress) -> bytes:
         from graphkiln.ir.files import graph_as_text
 
-        text = graph_as_text(store.read_blob(self.graph_digest)).encode()
+        text = graph_as_text(_read(store, self.graph_digest)).encode()
         return records.put_content(store, records.GRAPH_TEXTS, self.graph_digest, text)
 
 
@@ -155,10 +205,13 @@ class InspectFunction:
     stages: tuple[str, ...]
     build: str = field(default_factory=keys.build_key)
 
+    def find(self, store: Store) -> bytes | None:
+        return records.find_inspection(store, self.key)
+
     def run(self, store: Store, progress: Progress) -> bytes:
         from graphkiln.inspection.function import inspect_function
 
-        data = store.read_blob(self.input_digest)
+        data = _read(store, self.input_digest)
         lowerings = records.StoredLowerings(store, self.build)
         found = inspect_function(data, self.options, self.constants, self.stages, lowerings)
         for stage, content in found.ir.items():
@@ -176,10 +229,13 @@ class MakeStage:
     stage: str
     build: Build
 
+    def find(self, store: Store) -> bytes | None:
+        return records.find_digest(store, records.STAGES, self.key)
+
     def run(self, store: Store, progress: Progress) -> bytes:
         from graphkiln.compiler.xla import make_stage
 
-        content = make_stage(store.read_blob(self.stablehlo_digest), self.stage, self.build)
+        content = make_stage(_read(store, self.stablehlo_digest), self.stage, self.build)
         return records.put_content(store, records.STAGES, self.key, content)
 
 
@@ -191,10 +247,13 @@ class ExtractFunction:
     options: Options
     name: str
 
+    def find(self, store: Store) -> bytes | None:
+        return records.find_extraction(store, self.key)
+
     def run(self, store: Store, progress: Progress) -> bytes:
         from graphkiln.inspection.extraction import extract_function
 
-        found = extract_function(store.read_blob(self.input_digest), self.options, self.name)
+        found = extract_function(_read(store, self.input_digest), self.options, self.name)
         record = kiln_pb2.ExtractFunctionResponse(
             function=found.name,
             function_digest=store.put_blob(found.function),
@@ -204,6 +263,14 @@ class ExtractFunction:
         ).SerializeToString()
         store.put_record(records.EXTRACTIONS, self.key, record)
         return record
+
+
+def _read(store: Store, digest: str) -> bytes:
+    try:
+        return store.read_blob(digest)
+    except NotFound:
+        # It was there when the task was made, so the fault is not the caller's.
+        raise StoreUnavailable(f"The blob {digest} was lost during the work. Try again.") from None
 
 
 KINDS = tuple(

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import threading
 import time
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 LOW_WATER = 0.9
+_LEAST_FREE_BYTES = 8 << 20
 _ABANDONED_AFTER_SECONDS = 3600
 # The kernel stamps files by a clock that lags the one that Python reads.
 _CLOCK_SLACK_SECONDS = 0.05
@@ -41,17 +43,25 @@ class SizeBound:
         """Evicts if needed, except entries used since `spare_since`, which running work needs."""
         with self._lock:
             self.size = (self._scanned_bytes or 0) + total_written - self._written_at_scan
-            if self._scanned_bytes is None or self.size > self._max_bytes:
+            if self._scanned_bytes is None or self.size > self._limit(self.size):
                 self.size = self._scanned_bytes = self._sweep(spare_since - _CLOCK_SLACK_SECONDS)
                 self._written_at_scan = total_written
+
+    def _limit(self, size: int) -> int:
+        """On a disk that fills before the bound is reached, the cache makes room."""
+        with contextlib.suppress(OSError):
+            free = shutil.disk_usage(self._root).free
+            return min(self._max_bytes, size + free - _LEAST_FREE_BYTES)
+        return self._max_bytes
 
     def _sweep(self, spare_since: float) -> int:
         entries = sorted(self._scan())
         size = sum(entry.size for entry in entries)
-        if size <= self._max_bytes:
+        limit = self._limit(size)
+        if size <= limit:
             return size
         for entry in entries:
-            if size <= self._max_bytes * LOW_WATER or entry.used >= spare_since:
+            if size <= limit * LOW_WATER or entry.used >= spare_since:
                 break
             with contextlib.suppress(OSError):
                 # It may have been used since the scan saw it.

@@ -28,7 +28,9 @@ class Place:
 
     def __post_init__(self) -> None:
         if self.url and not _URL.fullmatch(self.url):
-            raise InvalidInput(f"The store {quoted(self.url)} is not of the form s3://BUCKET/PREFIX.")
+            raise InvalidInput(
+                f"The store {quoted(self.url)} is not of the form s3://BUCKET/PREFIX."
+            )
 
     @property
     def root(self) -> Path:

@@ -93,14 +93,17 @@ class Store:
             self._objects.put(self._path(_BLOBS, digest), content, len(content))
         return digest
 
-    def put_blob_file(self, digest: str, file: IO[bytes]) -> None:
-        """Stores a file that is open at its end, and whose digest the caller has computed."""
-        if not self.has_blob(digest):
-            with reporting_io_errors():
-                size = file.tell()
-                file.seek(0)
-            chunks = iter(lambda: file.read(CHUNK_BYTES), b"")
-            self._objects.put(self._path(_BLOBS, digest), chunks, size)
+    def put_blob_file(self, digest: str, file: IO[bytes]) -> bool:
+        """Stores a file that is open at its end and has this digest. False if it was there."""
+        if self.has_blob(digest):
+            return False
+        with reporting_io_errors():
+            size = file.tell()
+            file.seek(0)
+            small = size <= _RANGE_BYTES
+            content = file.read() if small else iter(lambda: file.read(CHUNK_BYTES), b"")
+        self._objects.put(self._path(_BLOBS, digest), content, size)
+        return True
 
     def scratch_file(self) -> IO[bytes]:
         """A nameless file on the store's disk, since the system's own may be held in memory."""
