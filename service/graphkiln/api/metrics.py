@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
@@ -41,7 +41,10 @@ class CallMetrics:
             self._calls.labels(protocol, method, code)
 
     @contextlib.contextmanager
-    def observe(self, protocol: str, method: str) -> Iterator[None]:
+    def observe(
+        self, protocol: str, method: str, on_end: Callable[[str, float], None] | None = None
+    ) -> Iterator[None]:
+        """`on_end` is given the call's code and its seconds."""
         started = time.monotonic()
         code = "INTERNAL"
         try:
@@ -56,5 +59,8 @@ class CallMetrics:
             code = "CANCELLED"
             raise
         finally:
+            seconds = time.monotonic() - started
             self._calls.labels(protocol, method, code).inc()
-            self._seconds.labels(protocol, method).observe(time.monotonic() - started)
+            self._seconds.labels(protocol, method).observe(seconds)
+            if on_end is not None:
+                on_end(code, seconds)
