@@ -66,12 +66,14 @@ class S3:
         names = [f"{part}.port{kind}" for kind in ("", ".grpc") for part in parts]
         command = [
             *("weed", "server", f"-dir={self.folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
-            *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=200"),
+            *("-master.telemetry=false", "-master.volumeSizeLimitMB=2048", "-volume.max=200"),
             *("-master.raftHashicorp", "-master.electionTimeout=1s", "-volume.minFreeSpace=0"),
             *("-s3", f"-s3.config={config}", "-s3.port.iceberg=0", "-s3.ip.bind=127.0.0.1"),
             *(f"-{name}={port}" for name, port in zip(names, self._ports, strict=True)),
         ]
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("AWS_")}
+        # With more volumes, a new server stalls a write for 15 s while it makes them.
+        inherited["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
                 command, cwd=self.folder, env=inherited, stdout=log, stderr=log
