@@ -26,10 +26,13 @@ x-part: &part
   security_opt: ["no-new-privileges:true"]
   secrets: [cluster-ca, cluster-cert, cluster-key]
 
+# Dask's parts tell each other the address that they bind, so it cannot be 0.0.0.0.
+x-at-own-address: &at-own-address
+  [sh, -c, 'GRAPHKILN_HOST=$$(hostname -i) exec graphkiln "$$@"', graphkiln]
+
 x-worker: &worker
   <<: *part
-  # The scheduler calls a worker back, so it binds the container's own address.
-  entrypoint: [sh, -c, 'GRAPHKILN_HOST=$$(hostname -i) exec graphkiln "$$@"', graphkiln]
+  entrypoint: *at-own-address
   env_file: secrets/worker-store.env
   environment:
     <<: [*fleet, *cluster-tls]
@@ -59,10 +62,11 @@ services:
 
   scheduler:
     <<: *part
+    entrypoint: *at-own-address
     command: [scheduler]
     environment: *cluster-tls
     healthcheck:
-      test: python -c "import urllib.request as u; u.urlopen('http://127.0.0.1:8787/health')"
+      test: python -c "import urllib.request as u; u.urlopen('http://$$(hostname -i):8787/health')"
       start_period: 1m
 
   worker:

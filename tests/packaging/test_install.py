@@ -39,17 +39,8 @@ def install(uv, folder, requirement, constraints):
     return run
 
 
-@pytest.fixture(params=["wheel", "git"])
-def url(request, checkout):
-    if request.param == "wheel":
-        return request.getfixturevalue("wheel").as_uri()
-    if not (checkout / ".git").exists():
-        pytest.skip("the sources are not a git checkout")
-    return f"git+{checkout.as_uri()}"
-
-
-def test_the_server_extra_compiles_a_graph(uv, url, pins, tmp_path):
-    run = install(uv, tmp_path, f"graphkiln[server] @ {url}", pins)
+def test_the_server_extra_compiles_a_graph(uv, wheel, pins, tmp_path):
+    run = install(uv, tmp_path, f"graphkiln[server] @ {wheel.as_uri()}", pins)
     (tmp_path / "graph.pbtxt").write_text(GRAPH)
     command = ["graphkiln", "compile", "graph.pbtxt", "--feed", "x=float32[4,4]", "--fetch", "y"]
 

@@ -29,8 +29,6 @@ spec:
             - configMapRef: { name: fleet }
             - secretRef: { name: front-store }
           env:
-            - name: GRAPHKILN_CACHE_SIZE
-              value: 100GiB
             - name: GRAPHKILN_TOKENS
               value: /run/secrets/tokens/tokens
             - name: GRAPHKILN_TLS_CERT

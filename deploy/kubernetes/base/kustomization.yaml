@@ -15,4 +15,5 @@ configMapGenerator:
     literals:
       - GRAPHKILN_SCHEDULER=tls://scheduler:8786
       - GRAPHKILN_STORE=s3://graphkiln/cache
+      - GRAPHKILN_CACHE_SIZE=100GiB
       - GRAPHKILN_DRAIN_SECONDS=120

@@ -21,6 +21,10 @@ spec:
         - name: graphkiln
           image: graphkiln:cpu
           args: [scheduler]
+          env:
+            - name: GRAPHKILN_HOST
+              valueFrom:
+                fieldRef: { fieldPath: status.podIP }
           ports:
             - { name: dask, containerPort: 8786 }
             - { name: http, containerPort: 8787 }
