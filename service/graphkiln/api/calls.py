@@ -1,9 +1,7 @@
 """What both protocols do around a call: admit it, find its tenant, count it and log it."""
 
-import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Iterator
 
 from graphkiln.api.metrics import CallMetrics
@@ -43,31 +41,25 @@ class Calls:
     @contextlib.contextmanager
     def serving(self, protocol: str, method: str, authorization: str) -> Iterator[Service]:
         """Gives the service object of the caller's tenant."""
-        started = time.monotonic()
-        tenant, code = "", "INTERNAL"
-        self._in_flight += 1
-        try:
-            with self.metrics.observe(protocol, method):
-                tenant = self.tokens.tenant_of(authorization) if self.tokens else ""
-                if self.draining and method not in _SERVED_WHILE_DRAINING:
-                    raise stopping()
-                yield self._service.for_tenant(tenant)
-            code = "OK"
-        except KilnError as error:
-            code = error.code
-            raise
-        except (asyncio.CancelledError, GeneratorExit):
-            code = "CANCELLED"
-            raise
-        finally:
-            self._in_flight -= 1
-            seconds = round(time.monotonic() - started, 6)
+        tenant = ""
+
+        def log(code: str, seconds: float) -> None:
             fields = {"protocol": protocol, "method": method, "code": code, "tenant": tenant}
             _log.info(
                 "%s over %s for %s: %s in %.3f s.",
                 *(method, protocol, tenant or "no tenant", code, seconds),
-                extra={"fields": fields | {"seconds": seconds}},
+                extra={"fields": fields | {"seconds": round(seconds, 6)}},
             )
+
+        self._in_flight += 1
+        try:
+            with self.metrics.observe(protocol, method, log):
+                tenant = self.tokens.tenant_of(authorization) if self.tokens else ""
+                if self.draining and method not in _SERVED_WHILE_DRAINING:
+                    raise stopping()
+                yield self._service.for_tenant(tenant)
+        finally:
+            self._in_flight -= 1
 
 
 def stopping() -> JobError:

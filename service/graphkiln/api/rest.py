@@ -38,11 +38,16 @@ T = TypeVar("T")
 _PREFIX = "/v1"
 _BINARY = "application/octet-stream"
 _FILE = {"content": {_BINARY: {"schema": {"type": "string", "format": "binary"}}}}
+_GRAPH = {"content": {**_FILE["content"], "text/plain": {"schema": {"type": "string"}}}}
 _FILE_BODY = {"requestBody": {"required": True, **_FILE}}
 _COMPILATION = json_content(kiln_pb2.Compilation.DESCRIPTOR)
 _PROBLEM = {
     "description": "An RFC 9457 problem document",
     "content": {problems.MEDIA_TYPE: {"schema": problems.Problem.model_json_schema()}},
+}
+_RETRY = {
+    **_PROBLEM,
+    "headers": {"Retry-After": {"required": True, "schema": {"type": "integer"}}},
 }
 
 
@@ -80,7 +85,7 @@ def _api_routes(calls: Calls) -> APIRouter:
         prefix=_PREFIX,
         route_class=_served_route(calls),
         default_response_class=Response,
-        responses={"default": _PROBLEM},
+        responses={429: _RETRY, 503: _RETRY, "default": _PROBLEM},
         generate_unique_id_function=lambda route: route.name,
     )
     renderer = JsonRenderer()
@@ -99,7 +104,7 @@ def _api_routes(calls: Calls) -> APIRouter:
         service = _service_of(request)
         options = query.options(service.target_names)
         job = kiln_pb2.Job(gpu=query.gpu_description)
-        digest = await service.upload(read_body(request, service.max_input_bytes))
+        digest = await _upload(request)
         if query.wait:
             work = service.compile(digest, options, background=False, job=job)
             return await answer(await _while_connected(request, work))
@@ -120,7 +125,7 @@ def _api_routes(calls: Calls) -> APIRouter:
         service = _service_of(request)
         return await answer(await service.compilations.cancel(id))
 
-    @router.get("/compilations/{id}/graph", name="GetGraph", responses={200: _FILE})
+    @router.get("/compilations/{id}/graph", name="GetGraph", responses={200: _GRAPH})
     async def get_graph(
         request: Request, id: str, query: Annotated[GraphQuery, Query()]
     ) -> Response:
@@ -130,7 +135,7 @@ def _api_routes(calls: Calls) -> APIRouter:
         digest = await _while_connected(request, service.graph_digest(id, as_text))
         return await _blob(service, digest, "text/plain" if as_text else _BINARY)
 
-    @router.get("/compilations/{id}/passes/{index}/{side}", name="GetDump", responses={200: _FILE})
+    @router.get("/compilations/{id}/passes/{index}/{side}", name="GetDump", responses={200: _GRAPH})
     async def get_dump(
         request: Request,
         id: str,
@@ -176,7 +181,7 @@ def _api_routes(calls: Calls) -> APIRouter:
     async def inspect(request: Request, query: Annotated[InspectQuery, Query()]) -> Response:
         """Returns the signature, the compilability and the IR of one function in the body."""
         service = _service_of(request)
-        digest = await service.upload(read_body(request, service.max_input_bytes))
+        digest = await _upload(request)
         work = service.inspect(digest, query.request())
         return await answer(await _while_connected(request, work))
 
@@ -189,7 +194,7 @@ def _api_routes(calls: Calls) -> APIRouter:
     async def extract(request: Request, query: Annotated[ExtractQuery, Query()]) -> Response:
         """Returns a function of the library in the body, or makes one of a subgraph."""
         service = _service_of(request)
-        digest = await service.upload(read_body(request, service.max_input_bytes))
+        digest = await _upload(request)
         work = service.extract(digest, query.request())
         return await answer(await _while_connected(request, work))
 
@@ -227,7 +232,7 @@ def _operator_routes(calls: Calls, registry: CollectorRegistry) -> APIRouter:
         """Answers while the process is alive."""
         return "ok\n"
 
-    @router.get("/readyz", responses={503: _PROBLEM})
+    @router.get("/readyz", responses={503: _RETRY})
     async def readyz() -> Response:
         """Answers 200 while there is a worker to take a task, and until the server drains."""
         if calls.ready:
@@ -301,6 +306,11 @@ def _served_route(calls: Calls) -> type[APIRoute]:
 
 def _service_of(request: Request) -> Service:
     return cast(Service, request.state.service)
+
+
+async def _upload(request: Request) -> str:
+    service = _service_of(request)
+    return await service.upload(read_body(request, service.max_input_bytes), inline=True)
 
 
 def _check_head(scope: Scope) -> None:

@@ -10,7 +10,7 @@ from grpc_health.v1 import health
 from graphkiln import logs
 from graphkiln.api.calls import REQUEST_ID_KEY, Calls, retry_seconds
 from graphkiln.api.messages import listed_passes, options_from
-from graphkiln.api.service import Service, in_thread
+from graphkiln.api.service import Service
 from graphkiln.api.tokens import Unauthenticated
 from graphkiln.errors import InvalidInput
 from graphkiln.jobs.failures import describe
@@ -168,7 +168,11 @@ async def _input_digest(
     request: pb.CompileRequest | pb.InspectFunctionRequest | pb.ExtractFunctionRequest,
 ) -> str:
     if request.HasField("content"):
-        return await service.upload(in_thread(iter([request.content])))
+        return await service.upload(_whole(request.content), inline=True)
     if not request.HasField("digest"):
         raise InvalidInput("The request has no input: set `content` or `digest`.")
     return request.digest
+
+
+async def _whole(content: bytes) -> AsyncIterator[bytes]:
+    yield content

@@ -26,7 +26,6 @@ from graphkiln.jobs import keys
 from graphkiln.jobs.builder import Builder
 from graphkiln.jobs.cache import Cache
 from graphkiln.jobs.compilations import Compilations
-from graphkiln.jobs.engine import for_tenant
 from graphkiln.jobs.executables import Executables
 from graphkiln.jobs.functions import Functions
 from graphkiln.jobs.hints import Hints
@@ -41,15 +40,20 @@ from graphkiln.store.digests import check_digest
 from graphkiln.store.store import Store, reporting_io_errors
 from graphkiln_client.v1 import kiln_pb2
 
+_MOST_BYTES_WITHOUT_A_THREAD = 64 << 10
+
 
 class _Shared:
     """What all tenants have in common."""
 
     def __init__(self, settings: Settings) -> None:
         self.registry = CollectorRegistry()
-        self.metrics = JobMetrics(self.registry)
-        self.store = Store(settings.place)
-        self.engine = make_engine(settings, self.metrics)
+        metrics = JobMetrics(self.registry)
+        store = Store(settings.place)
+        self.engine = make_engine(settings, metrics)
+        self.cache = Cache(
+            store, settings.cache_size, self.engine, metrics, sweeps=not settings.scheduler
+        )
         self.services: dict[str, Service] = {}
         # Now, while the files on disk are those that the workers will import.
         keys.build_key()
@@ -67,10 +71,9 @@ class Service:
         self._shared = shared or _Shared(settings)
         self.max_input_bytes: int = settings.max_input_size
         self.registry = self._shared.registry
-        metrics = self._shared.metrics
-        self._store = self._shared.store.for_tenant(tenant)
-        self._engine = for_tenant(self._shared.engine, tenant)
-        self._cache = Cache(self._store, settings.cache_size, self._engine, metrics)
+        self._cache = self._shared.cache.for_tenant(tenant)
+        self._engine = self._cache.engine
+        metrics = self._cache.metrics
         self.executables = Executables(self._cache, self._engine, metrics)
         self._builder = Builder(self._cache, self._engine, self.executables, metrics)
         self._functions = Functions(self._cache, self._engine)
@@ -84,7 +87,7 @@ class Service:
     @property
     def idle(self) -> bool:
         """Whether no tenant has a compilation in flight."""
-        return not any(each.compilations._running for each in self._shared.services.values())
+        return all(each.compilations.idle for each in self._shared.services.values())
 
     @property
     def ready(self) -> bool:
@@ -120,24 +123,23 @@ class Service:
             await service._hints.close()
         await self._shared.engine.close()
 
-    async def upload(self, chunks: AsyncIterable[bytes]) -> str:
-        """Stores a blob and returns its digest."""
+    async def upload(self, chunks: AsyncIterable[bytes], inline: bool = False) -> str:
+        """Stores a blob and returns its digest. One that is `inline` is for the next call alone."""
         hasher = hashlib.sha256()
         size = 0
-        with self._store.scratch_file() as file:
+        with self._cache.store.scratch_file() as file:
             async for chunk in chunks:
                 size += len(chunk)
                 check_size(size, self.max_input_bytes)
                 hasher.update(chunk)
                 with reporting_io_errors():
                     file.write(chunk)
-            async with self._cache.writing():
-                await asyncio.to_thread(self._store.put_blob_file, hasher.hexdigest(), file)
+            await self._cache.upload(hasher.hexdigest(), file, inline)
         return hasher.hexdigest()
 
     async def download(self, digest: str) -> tuple[int, AsyncIterator[bytes]]:
         """Returns a blob's size and its chunks."""
-        size, chunks = await asyncio.to_thread(self._store.open_blob, digest)
+        size, chunks = await self._cache.open_blob(digest)
         return size, in_thread(chunks)
 
     async def compile(
@@ -153,8 +155,10 @@ class Service:
         check_digest(input_digest)
         if hint:
             check_digest(hint)
-        if debug_info:
+        if len(debug_info) > _MOST_BYTES_WITHOUT_A_THREAD:
             await asyncio.to_thread(_check_debug_info, debug_info)
+        elif debug_info:
+            _check_debug_info(debug_info)
         targets = options.targets or [NO_TARGET]
         routes = plan_routes(self._engine.offers, targets, job or kiln_pb2.Job())
         submission = Submission(input_digest, options, routes, debug_info, hint)
