@@ -90,6 +90,9 @@ class SlotSettings(ProcessSettings):
         default_factory=_default_cache_dir,
         description="Where results are kept; by default $XDG_CACHE_HOME/graphkiln/service.",
     )
+    cache_size: ByteSize = Field(
+        ByteSize(10 << 30), gt=0, description="The size past which the cache evicts."
+    )
     task_timeout: float = Field(
         600, gt=0, description="Seconds allowed for one rewrite or one executable."
     )
@@ -139,9 +142,6 @@ class SlotSettings(ProcessSettings):
 class Settings(SlotSettings):
     http_port: int = Field(8080, ge=0, le=65535, description="The REST port; 0 picks a free one.")
     grpc_port: int = Field(8081, ge=0, le=65535, description="The gRPC port; 0 picks a free one.")
-    cache_size: ByteSize = Field(
-        ByteSize(10 << 30), gt=0, description="The size past which the cache evicts."
-    )
     max_input_size: ByteSize = Field(
         ByteSize(MAX_INPUT_BYTES),
         gt=0,

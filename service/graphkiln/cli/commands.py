@@ -8,7 +8,10 @@ import click
 
 from graphkiln.errors import KilnError
 
-_COMMANDS = ("serve", "compile", "verify", "rewrite-model", "passes", "inspect", "extract")
+_COMMANDS = (
+    *("serve", "compile", "verify", "rewrite-model", "passes", "inspect", "extract"),
+    *("scheduler", "worker"),
+)
 
 
 class _Commands(click.Group):

@@ -42,13 +42,17 @@ class BoundedEngine(EngineView):
         # With its wait, a task's time is about how long the whole queue takes to turn over.
         self._usual_seconds = 1.0
 
+    def check_room(self) -> None:
+        if self._unfinished >= self.capacity + self._max_queue:
+            self._metrics.rejected_tasks.inc()
+            raise Overloaded(min(math.ceil(self._usual_seconds), _LONGEST_RETRY_SECONDS))
+
     async def run(
         self, task: Task, progress: Progress | None = None, offer: Offer | None = None
     ) -> bytes:
         ticket = _ticket.get() or _Ticket()
-        if not ticket.admitted and self._unfinished >= self.capacity + self._max_queue:
-            self._metrics.rejected_tasks.inc()
-            raise Overloaded(min(math.ceil(self._usual_seconds), _LONGEST_RETRY_SECONDS))
+        if not ticket.admitted:
+            self.check_room()
         ticket.admitted = True
         started = time.monotonic()
         self._unfinished += 1

@@ -137,6 +137,7 @@ class WorkerPool:
         elif worker.resident_bytes() > self._limits.memory_bytes * _RECYCLE_AT_SHARE_OF_LIMIT:
             self._restart(slot, "recycled")
         self.bytes_written += outcome.bytes_written
+        self._metrics.corrupt_entries.inc(outcome.damaged_entries)
         if isinstance(outcome.result, JobError):
             raise outcome.result
         self._metrics.observe_task(task.kind, outcome.result)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from graphkiln.compiler.fingerprints import Machine, job_gpu, job_processor
 from graphkiln.compiler.gpus import read_card
-from graphkiln.compiler.targets import CPU, parse_targets
+from graphkiln.compiler.targets import CPU, TARGETS, parse_targets
 from graphkiln.jobs.engine import Offer
+from graphkiln.jobs.failures import JobError
 from graphkiln_client.v1 import kiln_pb2
 
 
@@ -29,7 +30,8 @@ class Route:
 
 
 def offered_targets(offers: Sequence[Offer]) -> list[str]:
-    return list(dict.fromkeys(offer.target for offer in offers))
+    """All of them while there is no offer, as in a new fleet: any may be about to come."""
+    return list(dict.fromkeys(offer.target for offer in offers) or TARGETS)
 
 
 def plan_routes(
@@ -39,6 +41,8 @@ def plan_routes(
     card = read_card(job.gpu) if job.gpu else None
     routes = []
     for target in parse_targets(targets, offered_targets(offers)):
+        if not offers:
+            raise JobError("UNAVAILABLE", "No compile worker has joined yet. Try again.")
         ahead = next(each for each in offers if each.target == target and not each.card)
         tuners = tuple(each for each in offers if each.target == target and each.card)
         machine = Machine(ahead.fingerprint)

@@ -24,10 +24,14 @@ LOG_FORMAT_VARIABLE = "GRAPHKILN_LOG_FORMAT"
 _stage: "ctypes.Array[ctypes.c_char]"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Outcome:
-    result: bytes | JobError
-    bytes_written: int
+    result: bytes | JobError = b""
+    bytes_written: int = 0
+    damaged_entries: int = 0
+
+    def note_damage(self) -> None:
+        self.damaged_entries += 1
 
 
 def initialize(stage: "ctypes.Array[ctypes.c_char]", environment: Mapping[str, str]) -> None:
@@ -56,15 +60,18 @@ def load(modules: Sequence[str], warm_up: Callable[[], None] | None) -> int:
 
 def run(task: Task, place: Path | Place, request_id: str) -> Outcome:
     logs.request_id.set(request_id)
+    outcome = Outcome()
     store = None
     try:
         store = Store(place)
-        return Outcome(task.run(store, _report), store.bytes_written)
+        store.on_damage = outcome.note_damage
+        outcome.result = task.run(store, _report)
     except Exception as error:
         # Unpickling the error itself would import its module, and so TensorFlow, in the server.
         described = describe(error)
-        written = store.bytes_written if store else 0
-        return Outcome(JobError(described.code, described.message), written)
+        outcome.result = JobError(described.code, described.message)
+    outcome.bytes_written = store.bytes_written if store else 0
+    return outcome
 
 
 def _report(stage: str) -> None:

@@ -1,0 +1,1 @@
+"""The processes of a fleet other than its front ends."""

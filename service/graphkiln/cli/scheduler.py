@@ -1,0 +1,27 @@
+"""`graphkiln scheduler`."""
+
+import asyncio
+
+import click
+
+from graphkiln.api.settings import SchedulerSettings
+from graphkiln.cli.settings_flags import Flag, begin, flags_of, require_dask
+
+
+@click.command(params=flags_of(SchedulerSettings))
+def scheduler(**flags: Flag) -> None:
+    """Share a fleet's tasks among its workers until interrupted.
+
+    Each option is also a variable: --port is GRAPHKILN_PORT.
+    """
+    settings = begin(SchedulerSettings, flags)
+    require_dask()
+    from graphkiln.api.fleet.scheduler import schedule
+
+    asyncio.run(schedule(settings, _announce))
+
+
+def _announce(address: str, http_address: str) -> None:
+    click.echo(
+        f"graphkiln is scheduling on {address} with /health and /metrics on http://{http_address}"
+    )
