@@ -56,12 +56,12 @@ class S3:
         command = [
             *("weed", "server", f"-dir={self.folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
             *("-master.telemetry=false", "-master.volumeSizeLimitMB=2048", "-volume.max=200"),
-            *("-master.raftHashicorp", "-master.electionTimeout=1s", "-volume.minFreeSpace=0"),
+            *("-master.electionTimeout=1s", "-volume.minFreeSpace=0"),
             *("-s3", f"-s3.config={config}", "-s3.port.iceberg=0", "-s3.ip.bind=127.0.0.1"),
             *(f"-{name}={port}" for name, port in zip(names, self._ports, strict=True)),
         ]
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("AWS_")}
-        # With more volumes, a new server stalls a write for 15 s while it makes them.
+        # One volume is enough, and quicker to make than seven.
         inherited["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
@@ -93,7 +93,9 @@ class S3:
             filer = f"http://127.0.0.1:{self._ports[3]}"
             httpx.post(f"{filer}/buckets/{BUCKET}/", trust_env=False)
             objects = self.objects()
-            objects.put("probe", b"probe" * 1000)
+            # For its first 15 s, a new server takes one write and stalls the next.
+            for _ in range(2):
+                objects.put("probe", b"probe" * 1000)
             objects.delete("probe")
         except (httpx.HTTPError, BaseError, OSError):
             return False
