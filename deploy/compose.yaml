@@ -107,6 +107,9 @@ services:
       - -s3.ip.bind=0.0.0.0
       - -s3.port.iceberg=0
       - -s3.config=/run/secrets/store-identities
+    environment:
+      # With more volumes at a time, a write stalls for 15 s while they are made.
+      WEED_MASTER_VOLUME_GROWTH_COPY_1: "1"
     secrets: [store-identities]
     volumes: ["store:/data"]
     healthcheck:

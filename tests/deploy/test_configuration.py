@@ -1,6 +1,7 @@
 """The compose file and the manifests are valid, and agree with the commands that they run."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -144,3 +145,18 @@ def test_secrets_are_private_and_never_replaced(deployment):
     assert (done.returncode, tokens.read_text()) == (1, before)
     assert "exists" in done.stderr
     assert tokens.parent.stat().st_mode & 0o077 == 0
+
+
+def test_the_manuals_secrets_and_overlay_fit_the_manifests(deployment, pytestconfig):
+    manual = (pytestconfig.rootpath / "docs/deploy.md").read_text()
+    overlay = deployment / "kubernetes/mine"
+    overlay.mkdir()
+    (overlay / "kustomization.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
+    built = kustomized(overlay)
+    assert "s3://my-bucket/" in built
+    assert "image: graphkiln" not in built
+    assert len(set(re.findall(r"name: (fleet-\w+)", built))) == 1
+
+    made = dict(re.findall(r"^secret (\S+) \S+ deploy/(\S+)", manual, re.M))
+    assert set(made) == set(re.findall(r"(?:secretName:|secretRef:\s+name:) (\S+)", built))
+    assert all((deployment / path).exists() for path in made.values())
