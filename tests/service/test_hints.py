@@ -53,7 +53,7 @@ def test_a_background_request_is_remembered_when_it_ends_and_after_a_restart(ser
     hint = new_hint()
     compile_graph(server, layer(33), hint=hint, background=True)
     remembered = eventually(lambda: recall(server, hint))
-    eventually((server.cache_dir / "v1/hints" / hint[:2] / hint).exists)
+    eventually((server.cache_dir / "v1/uploads/hints" / hint[:2] / hint).exists)
     with running_server(server.cache_dir, "--workers", "1") as another:
         assert recall(another, hint) == remembered
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,7 @@ import pytest
 from graphkiln.errors import InvalidInput, NotFound
 from graphkiln.store.digests import digest_of
 from graphkiln.store.eviction import SizeBound
-from graphkiln.store.store import CHUNK_BYTES, Store, StoreUnavailable
+from graphkiln.store.store import CHUNK_BYTES, Place, Store, StoreUnavailable
 
 KEY = digest_of(b"key")
 
@@ -116,3 +117,59 @@ def test_a_killed_writers_file_is_removed_once_it_is_old(store):
     os.utime(abandoned, (0, 0))
     SizeBound(store.root, 100).enforce(0, spare_since=time.time())
     assert list(store.root.iterdir()) == [in_progress]
+
+
+def test_tenants_share_no_entry(store):
+    views = [store.for_tenant(name) for name in ("", "team", "Team", "uploads")]
+    for number, view in enumerate(views):
+        view.put_record("table", KEY, bytes([number]))
+        digest = view.uploads.put_blob(bytes([number]))
+        assert [each.has_input(digest) for each in views] == [each is view for each in views]
+    assert [view.get_record("table", KEY)[0] for view in views] == [0, 1, 2, 3]
+    assert len({str(path).lower() for path in store.root.rglob(KEY)}) == len(views)
+
+
+@pytest.mark.parametrize("name", ["..", "a/b", ".hidden", "a b", "é", "a\n", "a" * 64])
+def test_a_tenants_name_cannot_leave_its_prefix(store, name):
+    with pytest.raises(InvalidInput, match="not a tenant's name"):
+        store.for_tenant(name)
+
+
+@pytest.mark.parametrize("url", ["bucket", "gs://bucket", "s3://", "s3://bucket/../other"])
+def test_a_bad_url_is_refused(tmp_path, url):
+    with pytest.raises(InvalidInput, match="s3://BUCKET/PREFIX"):
+        Place(tmp_path, url)
+
+
+def test_a_directory_of_the_first_release_is_read(tmp_path):
+    digest = digest_of(b"blob")
+    record = digest_of(KEY.encode() + b"value").encode() + b"value"
+    for table, name, content in (("blobs", digest, b"blob"), ("results", KEY, record)):
+        (tmp_path / "v1" / table / name[:2]).mkdir(parents=True)
+        (tmp_path / "v1" / table / name[:2] / name).write_bytes(content)
+    store = Store(tmp_path)
+    assert (store.read_blob(digest), store.get_record("results", KEY)) == (b"blob", b"value")
+
+
+def test_a_blob_that_changes_during_a_download_sends_no_wrong_byte(store):
+    content = os.urandom(6 * CHUNK_BYTES)
+    digest = store.put_blob(content)
+    _, chunks = store.open_blob(digest)
+    file_of(store, digest).write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    sent = bytearray()
+    with pytest.raises(StoreUnavailable, match="damaged while it was read"):
+        for chunk in chunks:
+            sent += chunk
+    assert content.startswith(sent)
+
+
+def test_the_cache_makes_room_on_a_disk_that_fills_before_its_bound(store, monkeypatch):
+    digest = store.put_blob(b"old")
+    age(file_of(store, digest), 100)
+    bound = SizeBound(store.root, 1 << 40)
+    bound.enforce(store.bytes_written, spare_since=time.time())
+    assert bound.size == 3
+    full = shutil.disk_usage(store.root)._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: full)
+    bound.enforce(store.bytes_written, spare_since=time.time())
+    assert not store.has_blob(digest)

@@ -21,6 +21,8 @@ from graphkiln.store.sweeper import sweep_if_due
 if TYPE_CHECKING:
     from graphkiln.jobs.results import Result
 
+_MOST_RECENT_ITEMS = 256
+_MOST_RECENT_BYTES = 32 << 20
 _LARGEST_REMEMBERED_UPLOAD = 4 << 20
 _SECONDS_BETWEEN_SWEEP_CHECKS = 30
 
@@ -76,9 +78,9 @@ class Cache:
         self.metrics = metrics
         self.in_fleet = not sweeps
         self.tenant = ""
-        self.results: Recent[Result] = Recent(1000, 32 << 20)
+        self.results: Recent[Result] = Recent(_MOST_RECENT_ITEMS, _MOST_RECENT_BYTES)
         """By tenant and request key."""
-        self._uploads: Recent[bytes] = Recent(1000, 32 << 20)
+        self._uploads: Recent[bytes] = Recent(_MOST_RECENT_ITEMS, _MOST_RECENT_BYTES)
         self._trimmer = _Trimmer(store, max_bytes, engine, metrics)
         self._flights: SingleFlight[Record] = SingleFlight()
 

@@ -1,0 +1,284 @@
+"""The store in a real bucket, and front ends whose keys can write only uploads."""
+
+import asyncio
+import json
+import os
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from prometheus_client import CollectorRegistry
+
+from graphkiln.compiler.fingerprints import fingerprint
+from graphkiln.errors import NotFound
+from graphkiln.jobs import keys, notes, records, results
+from graphkiln.jobs.builder import Builder
+from graphkiln.jobs.cache import Cache
+from graphkiln.jobs.compilations import Compilations
+from graphkiln.jobs.engine import Offer
+from graphkiln.jobs.executables import Executables
+from graphkiln.jobs.failures import JobError
+from graphkiln.jobs.hints import Hints
+from graphkiln.jobs.metrics import JobMetrics
+from graphkiln.jobs.routes import plan_routes
+from graphkiln.jobs.submission import Submission
+from graphkiln.options import Options
+from graphkiln.store import objects, sweeper
+from graphkiln.store.digests import digest_of
+from graphkiln.store.store import Place, Store, StoreUnavailable
+from graphkiln_client.v1 import kiln_pb2 as pb
+from tests.fleet.s3 import running_s3
+from tests.service.graphs import layer
+
+KEY = digest_of(b"key")
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    with running_s3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def open_store(s3, tmp_path, monkeypatch):
+    def with_keys(environment, url=s3.url):
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        return Store(Place(tmp_path, url))
+
+    return with_keys
+
+
+@pytest.fixture
+def tenant():
+    return uuid.uuid4().hex
+
+
+@pytest.fixture
+def workers(s3, open_store):
+    return Workers(open_store(s3.environment))
+
+
+@pytest.fixture
+def new_front(s3, open_store, workers, tenant):
+    return lambda name=tenant: Front(open_store(s3.front_environment), workers, name)
+
+
+class Workers:
+    """An engine that runs the real tasks in a thread, with a worker's keys."""
+
+    capacity = 1
+    bytes_written = 0
+
+    def __init__(self, store):
+        self.store = store
+        self.offers = [Offer("cpu", fingerprint("cpu"), 1)]
+        self.ran = []
+        self.may_compile = asyncio.Event()
+        self.may_compile.set()
+        self.compile_error = None
+
+    async def run(self, task, progress=None, offer=None):
+        if task.kind == "compile":
+            await self.may_compile.wait()
+            if self.compile_error:
+                raise self.compile_error
+        assert task.find(self.store) is None
+        self.ran.append(task.kind)
+        record = await asyncio.to_thread(task.run, self.store, lambda stage: None)
+        assert task.find(self.store) is not None
+        return record
+
+
+class Front:
+    def __init__(self, store, workers, tenant):
+        self.registry = CollectorRegistry()
+        metrics = JobMetrics(self.registry)
+        cache = self.cache = Cache(store, 1 << 30, workers, metrics, False).for_tenant(tenant)
+        builder = Builder(cache, cache.engine, Executables(cache, cache.engine, metrics), metrics)
+        self.hints = Hints(cache)
+        self.compilations = Compilations(builder, self.hints, metrics)
+
+    async def compile(self, graph, background=False, hint=""):
+        with self.cache.store.scratch_file() as file:
+            file.write(graph)
+            await self.cache.upload(digest_of(graph), file, inline=True)
+        routes = plan_routes(self.cache.engine.offers, ["cpu"], pb.Job())
+        options = Options(fetches=("y",), policy="all")
+        submission = Submission(digest_of(graph), options, routes, hint=hint)
+        return await self.compilations.submit(submission, background)
+
+    async def download(self, digest):
+        return b"".join((await self.cache.open_blob(digest))[1])
+
+    def metric(self, name):
+        return self.registry.get_sample_value(f"graphkiln_{name}_total")
+
+
+def executable_of(compilation):
+    (found,) = [each for each in compilation.artifacts if each.kind == "executable"]
+    return found
+
+
+def blob_path(tenant, digest):
+    return f"tenants/{tenant}/blobs/{digest[:2]}/{digest}"
+
+
+@pytest.mark.parametrize("size", [0, 5, 11 << 20])
+def test_a_front_end_can_write_uploads_and_nothing_else(s3, open_store, size):
+    front, content = open_store(s3.front_environment), os.urandom(size)
+    with front.scratch_file() as file:
+        file.write(content)
+        front.uploads.put_blob_file(digest_of(content), file)
+    assert open_store(s3.environment).read_blob(digest_of(content)) == content
+    assert not front.has_blob(digest_of(content))
+    for write in (lambda: front.put_blob(content), lambda: front.put_record("any", KEY, content)):
+        with pytest.raises(StoreUnavailable, match="privileges"):
+            write()
+
+
+def test_another_front_end_follows_a_compilation_and_then_has_a_hit(new_front, workers):
+    async def scenario():
+        first, second, stranger = new_front(), new_front(), new_front("stranger")
+        workers.may_compile.clear()
+        begun = await first.compile(layer(4), background=True, hint=KEY)
+        watching = second.compilations.watch(begun.id)
+        assert (await anext(watching)).state in notes.UNFINISHED
+        workers.may_compile.set()
+        made = await first.compile(layer(4))
+        assert [each async for each in watching][-1].artifacts == made.artifacts
+        assert await second.compilations.get(made.id) == made
+        hit = await second.compile(layer(4))
+        assert (hit.cached, hit.artifacts) == (True, made.artifacts)
+        assert workers.ran == ["rewrite", "compile"]
+        assert second.metric("compile_seconds_saved") > made.seconds["read"]
+        await first.hints.close()
+        assert list((await second.hints.recall(KEY)).artifacts) == [executable_of(made)]
+
+        assert not (await stranger.hints.recall(KEY)).artifacts
+        for digest in (executable_of(made).digest, digest_of(layer(4))):
+            with pytest.raises(NotFound):
+                await stranger.download(digest)
+        with pytest.raises(NotFound):
+            await stranger.compilations.get(made.id)
+
+    asyncio.run(scenario())
+
+
+def test_a_damaged_blob_is_rebuilt_though_no_front_end_can_delete_it(
+    s3, new_front, workers, tenant, monkeypatch
+):
+    monkeypatch.setattr(results, "_TRUSTED_SECONDS", 3600)
+
+    async def scenario():
+        front = new_front()
+        await front.compile(layer(4))
+        digest = executable_of(await front.compile(layer(4))).digest
+        s3.objects().put(blob_path(tenant, digest), b"wrong")
+        with pytest.raises(NotFound):
+            await front.download(digest)
+        assert bytes(s3.objects().get(blob_path(tenant, digest)).bytes()) == b"wrong"
+        repaired = await front.compile(layer(4))
+        assert (repaired.cached, workers.ran.count("compile")) == (False, 2)
+        assert await front.download(executable_of(repaired).digest)
+        assert front.metric("corrupt_entries") > 0
+
+    asyncio.run(scenario())
+
+
+def test_a_worker_writes_over_a_damaged_blob(s3, workers, tenant):
+    store = workers.store.for_tenant(tenant)
+    s3.objects().put(blob_path(tenant, store.put_blob(b"right")), b"wrong")
+    assert store.read_blob(store.put_blob(b"right")) == b"right"
+
+
+def test_failures_reach_other_front_ends_and_a_passing_one_fails_the_call(new_front, workers):
+    async def scenario():
+        first, second = new_front(), new_front()
+        workers.compile_error = JobError("INTERNAL", "XLA refused.")
+        partial = await first.compile(layer(4))
+        assert partial.failures[0].error.message == "XLA refused."
+        assert await second.compilations.get(partial.id) == partial
+        workers.compile_error = JobError("UNAVAILABLE", "No scheduler.")
+        with pytest.raises(JobError, match="No scheduler"):
+            await second.compile(layer(4))
+
+    asyncio.run(scenario())
+
+
+def test_the_work_of_a_silent_front_end_ends_in_a_retryable_error(new_front, workers, monkeypatch):
+    async def scenario():
+        first = new_front()
+        workers.may_compile.clear()
+        begun = await first.compile(layer(4), background=True)
+        monkeypatch.setattr(notes, "_LOST_AFTER_SECONDS", 0)
+        lost = await new_front().compilations.get(begun.id)
+        assert (lost.state, lost.error.code) == ("failed", "UNAVAILABLE")
+        await first.compilations.close()
+
+    asyncio.run(scenario())
+
+
+def test_what_a_front_end_forges_never_becomes_a_result(new_front):
+    async def scenario():
+        front = new_front()
+        made, other = await front.compile(layer(4)), await front.compile(layer(5))
+        uploads = front.cache.store.uploads
+        forged = uploads.put_blob(b"forged code")
+        note = json.loads(uploads.get_record(records.REQUESTS, made.id))
+        note["status"]["artifacts"] = [{"kind": "executable", "digest": forged}]
+        uploads.put_record(records.REQUESTS, made.id, json.dumps(note).encode())
+        plan, (cluster,) = note["plan"], made.report.clusters
+        key = keys.executable_key(
+            cluster.binding.key, plan["fingerprints"]["cpu"], None, plan["build"]
+        )
+        assert front.cache.store.get_record(records.EXECUTABLES, key)
+        products = records.Products("", False, {"executable": forged})
+        uploads.put_record(records.EXECUTABLES, key, products.serialize())
+        assert (await new_front().compile(layer(4))).artifacts == made.artifacts
+
+        uploads.put_record(records.REQUESTS, other.id, json.dumps(note).encode())
+        assert (await new_front().compile(layer(5))).artifacts == other.artifacts
+
+    asyncio.run(scenario())
+
+
+def test_the_sweep_bounds_all_tenants_together_and_spares_what_was_read(
+    s3, open_store, monkeypatch
+):
+    store = open_store(s3.environment, f"{s3.url}/swept")
+    views = [store.for_tenant(name) for name in ("a", "b", "c")]
+    digests = [view.put_blob(os.urandom(1000)) for view in views]
+    # A bucket's times are in whole seconds.
+    time.sleep(1.1)
+    monkeypatch.setattr(objects, "_SECONDS_BETWEEN_USE_LISTS", 0)
+    views[0].read_blob(digests[0])
+    assert sweeper.sweep(store.place, 1500, spare_since=0) == 3000
+    assert sweeper.sweep(store.place, 1500, spare_since=time.time() + 1) == 1000
+    assert list(map(Store.has_blob, views, digests)) == [True, False, False]
+
+
+def test_one_worker_sweeps_in_a_period(s3, open_store, monkeypatch):
+    store = open_store(s3.environment, f"{s3.url}/turns")
+    monkeypatch.setattr(sweeper, "PERIOD_SECONDS", 10**10)
+    store.put_blob(b"x" * 10)
+    assert sweeper.sweep_if_due(store.place, 100) == 10
+    store.put_blob(b"y" * 10)
+    assert sweeper.sweep_if_due(store.place, 100) == 10
+
+
+def test_a_frozen_server_fails_a_queue_of_calls_after_one_timeout(s3, workers):
+    digest = workers.store.put_blob(b"there")
+
+    def fault(_):
+        with pytest.raises(StoreUnavailable) as raised:
+            workers.store.read_blob(digest)
+        return str(raised.value)
+
+    with s3.frozen(), ThreadPoolExecutor(1) as thread:
+        first, *rest = thread.map(fault, range(5))
+    assert "does not answer" not in first
+    assert all("does not answer" in each for each in rest)
+    time.sleep(objects._PAUSE_SECONDS)
+    assert workers.store.read_blob(digest) == b"there"
