@@ -132,6 +132,10 @@ def test_what_is_not_there_is_a_problem_document(server, method, path, status, c
     assert_problem(server.rest.request(method, path), status, code, words)
 
 
+def test_a_wrong_method_is_told_all_the_right_ones(server):
+    assert server.rest.put("/v1/compilations/any").headers["allow"] == "GET, DELETE"
+
+
 def test_a_body_declared_too_large_is_refused_before_it_is_sent(server):
     connection = http.client.HTTPConnection(server.http.removeprefix("http://"))
     connection.request("POST", "/v1/compilations", headers={"Content-Length": str(3 << 30)})

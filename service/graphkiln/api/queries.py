@@ -1,9 +1,12 @@
 """The query strings that the REST API takes."""
 
+import functools
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field, ValidationError
+from starlette.datastructures import QueryParams
 
 from graphkiln.api.messages import options_from
 from graphkiln.errors import InvalidInput, quoted, suggestion
@@ -13,18 +16,44 @@ from graphkiln_client.v1 import kiln_pb2
 
 
 class _Query(BaseModel):
-    model_config = ConfigDict(extra="allow")
+    """Read here and not by FastAPI, whose way took almost half the time of a cache hit."""
 
-    @model_validator(mode="after")
-    def _refuse_unknown(self) -> Self:
-        """A misspelt option would otherwise compile something else without a word."""
-        for name in self.model_extra or ():
-            known = [each.alias or key for key, each in type(self).model_fields.items()]
-            raise InvalidInput(
-                f"Unknown query parameter {quoted(name)}; the choices are {', '.join(known)}."
-                + suggestion(name, known)
-            )
-        return self
+    @classmethod
+    def read(cls, given: QueryParams) -> Self:
+        repeatable = _repeatable_by_name(cls)
+        for name in given:
+            # A misspelt option would otherwise compile something else without a word.
+            if name not in repeatable:
+                raise InvalidInput(
+                    f"Unknown query parameter {quoted(name)}; "
+                    f"the choices are {', '.join(repeatable)}." + suggestion(name, repeatable)
+                )
+        values = {name: given.getlist(name) if repeatable[name] else given[name] for name in given}
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise RequestValidationError(error.errors()) from error
+
+    @classmethod
+    def described(cls) -> dict[str, Any]:
+        """Its part of an OpenAPI operation."""
+        return {
+            "parameters": [
+                {
+                    "name": name,
+                    "in": "query",
+                    "description": schema.get("description", ""),
+                    "schema": schema,
+                }
+                for name, schema in cls.model_json_schema()["properties"].items()
+            ]
+        }
+
+
+@functools.cache
+def _repeatable_by_name(query: type[_Query]) -> dict[str, bool]:
+    fields = query.model_fields.items()
+    return {field.alias or name: field.annotation == list[str] for name, field in fields}
 
 
 class _InputQuery(_Query):

@@ -1,11 +1,12 @@
 """The REST face of the service."""
 
 import asyncio
+import functools
 from collections.abc import Callable, Coroutine, MutableMapping
 from http import HTTPStatus
-from typing import Annotated, Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
-from fastapi import APIRouter, FastAPI, Query, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse, RedirectResponse, StreamingResponse
 from fastapi.routing import APIRoute
@@ -52,6 +53,7 @@ _RETRY = {
 
 
 def create_app(calls: Calls, registry: CollectorRegistry) -> FastAPI:
+    api = _api_routes(calls)
     app = FastAPIOffline(
         title="graphkiln",
         summary="Rewrites TensorFlow graphs and compiles their clusters with XLA.",
@@ -60,9 +62,9 @@ def create_app(calls: Calls, registry: CollectorRegistry) -> FastAPI:
         static_url="/docs/static",
         # Or the page would send this server's address to a public validator.
         swagger_ui_parameters={"validatorUrl": None},
-        exception_handlers={HTTPException: _no_such_route},
+        exception_handlers={HTTPException: functools.partial(_no_such_route, api)},
     )
-    app.include_router(_api_routes(calls))
+    app.include_router(api)
     app.include_router(_operator_routes(calls, registry))
     app.add_middleware(_RequestIds)
     if calls.tokens:
@@ -97,10 +99,11 @@ def _api_routes(calls: Calls) -> APIRouter:
         "/compilations",
         name="Compile",
         responses={200: _COMPILATION, 202: _COMPILATION},
-        openapi_extra=_FILE_BODY,
+        openapi_extra=_FILE_BODY | CompileQuery.described(),
     )
-    async def compile_graph(request: Request, query: Annotated[CompileQuery, Query()]) -> Response:
+    async def compile_graph(request: Request) -> Response:
         """Rewrites and compiles the file in the body."""
+        query = CompileQuery.read(request.query_params)
         service = _service_of(request)
         options = query.options(service.target_names)
         job = kiln_pb2.Job(gpu=query.gpu_description)
@@ -125,25 +128,31 @@ def _api_routes(calls: Calls) -> APIRouter:
         service = _service_of(request)
         return await answer(await service.compilations.cancel(id))
 
-    @router.get("/compilations/{id}/graph", name="GetGraph", responses={200: _GRAPH})
-    async def get_graph(
-        request: Request, id: str, query: Annotated[GraphQuery, Query()]
-    ) -> Response:
+    @router.get(
+        "/compilations/{id}/graph",
+        name="GetGraph",
+        responses={200: _GRAPH},
+        openapi_extra=GraphQuery.described(),
+    )
+    async def get_graph(request: Request, id: str) -> Response:
         """Returns the rewritten GraphDef."""
+        query = GraphQuery.read(request.query_params)
         service = _service_of(request)
         as_text = query.format == "text"
         digest = await _while_connected(request, service.graph_digest(id, as_text))
         return await _blob(service, digest, "text/plain" if as_text else _BINARY)
 
-    @router.get("/compilations/{id}/passes/{index}/{side}", name="GetDump", responses={200: _GRAPH})
+    @router.get(
+        "/compilations/{id}/passes/{index}/{side}",
+        name="GetDump",
+        responses={200: _GRAPH},
+        openapi_extra=GraphQuery.described(),
+    )
     async def get_dump(
-        request: Request,
-        id: str,
-        index: int,
-        side: Literal["before", "after"],
-        query: Annotated[GraphQuery, Query()],
+        request: Request, id: str, index: int, side: Literal["before", "after"]
     ) -> Response:
         """Returns the GraphDef before or after one of the passes of a `dump_passes` request."""
+        query = GraphQuery.read(request.query_params)
         service = _service_of(request)
         as_text = query.format == "text"
         work = service.dump_digest(id, index, side == "after", as_text)
@@ -176,10 +185,11 @@ def _api_routes(calls: Calls) -> APIRouter:
         "/inspections",
         name="InspectFunction",
         responses={200: json_content(kiln_pb2.InspectFunctionResponse.DESCRIPTOR)},
-        openapi_extra=_FILE_BODY,
+        openapi_extra=_FILE_BODY | InspectQuery.described(),
     )
-    async def inspect(request: Request, query: Annotated[InspectQuery, Query()]) -> Response:
+    async def inspect(request: Request) -> Response:
         """Returns the signature, the compilability and the IR of one function in the body."""
+        query = InspectQuery.read(request.query_params)
         service = _service_of(request)
         digest = await _upload(request)
         work = service.inspect(digest, query.request())
@@ -189,10 +199,11 @@ def _api_routes(calls: Calls) -> APIRouter:
         "/extractions",
         name="ExtractFunction",
         responses={200: json_content(kiln_pb2.ExtractFunctionResponse.DESCRIPTOR)},
-        openapi_extra=_FILE_BODY,
+        openapi_extra=_FILE_BODY | ExtractQuery.described(),
     )
-    async def extract(request: Request, query: Annotated[ExtractQuery, Query()]) -> Response:
+    async def extract(request: Request) -> Response:
         """Returns a function of the library in the body, or makes one of a subgraph."""
+        query = ExtractQuery.read(request.query_params)
         service = _service_of(request)
         digest = await _upload(request)
         work = service.extract(digest, query.request())
@@ -319,11 +330,19 @@ def _check_head(scope: Scope) -> None:
     check_size(size, MAX_HEAD_BYTES, "URL with its headers")
 
 
-async def _no_such_route(request: Request, error: HTTPException) -> Response:
+async def _no_such_route(api: APIRouter, request: Request, error: HTTPException) -> Response:
     status = HTTPStatus(error.status_code)
     code = "NOT_FOUND" if status == HTTPStatus.NOT_FOUND else "UNIMPLEMENTED"
     detail = f"There is no {request.method} {quoted(request.url.path)}; /docs lists the routes."
-    return problems.problem(status, code, detail, error.headers)
+    # Starlette's own `Allow` has the methods of only the first route with this path.
+    allowed = [
+        method
+        for route in api.routes
+        if isinstance(route, APIRoute) and route.path_regex.match(request.scope["path"])
+        for method in route.methods or ()
+    ]
+    headers = {"Allow": ", ".join(allowed)} if allowed else error.headers
+    return problems.problem(status, code, detail, headers)
 
 
 async def _while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:

@@ -162,7 +162,17 @@ class Service:
         targets = options.targets or [NO_TARGET]
         routes = plan_routes(self._engine.offers, targets, job or kiln_pb2.Job())
         submission = Submission(input_digest, options, routes, debug_info, hint)
+        # Its first task would be refused only after the caller had been told that all is well.
+        if background and await self._is_new(submission):
+            self._shared.engine.check_room()
         return await self.compilations.submit(submission, background)
+
+    async def _is_new(self, submission: Submission) -> bool:
+        try:
+            known = await self.compilations.get(keys.plan_of(submission).key)
+        except NotFound:
+            return True
+        return known.state in ("failed", "cancelled")
 
     async def recall(self, hint: str) -> kiln_pb2.RecallResponse:
         check_digest(hint)
