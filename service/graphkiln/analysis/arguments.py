@@ -4,6 +4,7 @@ from graphkiln import dtypes
 from graphkiln.analysis.facts import Facts
 from graphkiln.analysis.inference import Inference
 from graphkiln.errors import InvalidInput, quoted
+from graphkiln.ir import limits
 from graphkiln.ir.graph import Graph
 from graphkiln.ir.signatures import traced_specs
 from graphkiln.options import Options
@@ -22,6 +23,7 @@ def argument_facts(graph: Graph, options: Options, inference: Inference) -> list
             f"counting those that it captured, but the request has {len(given)} specs."
         )
     for position, (arg, spec) in enumerate(zip(graph.args, given, strict=True)):
+        limits.check_shape(spec.shape, f"Argument {position}, {quoted(arg.name)},")
         if arg.dtypes[0] != (dtypes.RESOURCE if spec.is_variable else spec.dtype):
             raise InvalidInput(
                 f"Argument {position}, {quoted(arg.name)}, is {dtypes.name(arg.dtypes[0])}, "

@@ -22,6 +22,7 @@ from graphkiln.ir.graph import Graph, Node
 from graphkiln.options import Options
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge import definitions
+from graphkiln.tf_bridge.allowed_ops import ALLOWED_OPS
 
 _HOST_ONLY = kinds.PLACEHOLDERS | kinds.REF_VARIABLES | {"_Retval", "VarHandleOp"}
 _HOST_ATTRS = ("_xla_outside_compilation", "_kernel", "_scoped_allocator", "_forward_from")
@@ -149,8 +150,6 @@ class Compilability:
     def _device_objections(self, node: Node, homes: Homes) -> Iterator[Refusal]:
         if not self.treatments.target_kinds(node) and node.op != "Const":
             yield Refusal("device", f"It runs on {node.placed}, and every target is a GPU.")
-        if node.op == "XlaCallModule" and self.treatments.for_gpu(node):
-            yield Refusal("device", "Lowering would pick its module's code for a CPU.")
         for inner in (each for body in node.bodies for each in residents(body)):
             if homes.of(inner) != homes.of(node):
                 yield Refusal(
@@ -168,6 +167,8 @@ class Compilability:
             yield Refusal("control_flow", "It calls a function that cannot be inlined.")
         if not node.regions and any(node.op not in kernels for kernels in tables):
             yield Refusal("no_kernel", "XLA has no kernel for the op.")
+        if node.op not in ALLOWED_OPS:
+            yield Refusal("no_kernel", "It is not among the ops that the service lowers.")
         if odd:
             yield Refusal("dtype", f"A cluster cannot take or return {dtypes.name(min(odd))}.")
         if not node.regions and not all(_accepts(each[node.op], node) for each in tables):

@@ -3,6 +3,7 @@
 Without a table of facts, an op needs whatever its kernel registers.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 from graphkiln.analysis import loops, xla_ops
@@ -12,6 +13,7 @@ from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node, Tensor
 
 OVERRIDE = "_XlaCompileTimeConstantInputs"
+MAX_COMPUTED_ELEMENTS = 2**22
 _SLICES = ("Slice", "StridedSlice")
 
 EdgeFilter = Callable[[Tensor, Node], bool]
@@ -80,6 +82,16 @@ def constant_nodes(
                 asked.setdefault(tensor.node, {})[tensor.port] = asker
     # A body that is still being built does not list its arguments among its nodes.
     return needed_by | {n: each[min(each)] for n, each in asked.items() if n.op == kinds.ARG}
+
+
+def oversized_demand(body: Graph, table: FactTable) -> Node | None:
+    """A node for whose sake XLA would compute a very large tensor while it compiles."""
+    for node, asker in constant_nodes(body, table).items():
+        computed = table.get(node, ()) if node.inputs else ()
+        if any(math.prod(each.shape or ()) > MAX_COMPUTED_ELEMENTS for each in computed):
+            return asker if asker in body.nodes else node
+    holders = (node for node in body.nodes if node.regions)
+    return next((n for n in holders if any(oversized_demand(b, table) for b in n.bodies)), None)
 
 
 def _own_demands(node: Node, table: FactTable | None) -> dict[int, Node]:

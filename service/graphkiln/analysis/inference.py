@@ -8,7 +8,7 @@ from graphkiln import dtypes, specs
 from graphkiln.analysis import loops, references, tensor_arrays, tensor_lists
 from graphkiln.analysis.facts import Facts, FactTable, Source, Variable, either, unknown
 from graphkiln.analysis.op_facts import OpFacts
-from graphkiln.ir import attrs, kinds, values
+from graphkiln.ir import attrs, kinds, limits, values
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.specs import Spec
 
@@ -229,6 +229,7 @@ def _annotated(outputs: list[Facts], shapes: object) -> list[Facts]:
         and facts.variable is None
         and isinstance(shape, tuple)
         and specs.is_static(shape)
+        and not limits.oversize(shape)
         and specs.compatible(facts.shape, shape)
         else facts
         for facts, shape in zip(outputs, shapes, strict=True)

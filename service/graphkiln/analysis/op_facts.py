@@ -147,7 +147,7 @@ def _computed(node: Node, inputs: Sequence[Facts], outputs: list[Facts]) -> list
 
 def _evaluate(node: Node, known: list[Value], outputs: list[Facts]) -> tuple[Value, ...] | None:
     small = node.op in _SMALL_RESULTS or all(
-        each.is_static and math.prod(each.shape or ()) <= values.MAX_ELEMENTS for each in outputs
+        each.is_static and values.is_small(each.shape or ()) for each in outputs
     )
     if not small or any(each.dtype not in dtypes.NUMERIC for each in outputs):
         return None

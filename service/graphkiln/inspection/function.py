@@ -24,6 +24,7 @@ from graphkiln.ir.values import Value
 from graphkiln.options import Options
 from graphkiln.pass_list import Step
 from graphkiln.pipeline.lowering import LoweringCache
+from graphkiln.pipeline.lowering_checks import check_demands
 from graphkiln.pipeline.rewrite import read_work, run_pass
 from graphkiln.pipeline.work import Work
 from graphkiln.tf_bridge import mlir
@@ -73,6 +74,7 @@ def inspect_function(
     if options.targets and not refusals and not lacking:
         program = program_of(work, arguments)
         try:
+            check_demands(work.graph, work.inference.table)
             lowered = program.lower(cache)
         except LoweringError as error:
             if (blamed := error.blamed(len(program.originals))) is None:

@@ -23,6 +23,7 @@ _STALE_FUNCTION_ATTRS = (
     *("forward_function_name", "backward_function_name"),
 )
 _DIGEST_LENGTH = 16
+_UNNAMED = "cluster"
 
 
 class Exporter:
@@ -78,15 +79,14 @@ class Exporter:
         if graph.name and not self._canonical:
             name = self._free_name(function, graph.name) if graph.name_may_change else graph.name
             return self._add(graph, function, name)
-        digest = _digest(function)
         named = graph.definition is not None and not self._canonical
-        prefix = graph.definition.signature.name if graph.definition and named else "cluster"
-        return self._add(graph, function, f"{prefix}_{digest}")
+        prefix = graph.definition.signature.name if graph.definition and named else _UNNAMED
+        return self._add(graph, function, content_name(function, prefix))
 
     def _free_name(self, function: Message, wanted: str) -> str:
         function.signature.name = wanted
         holder = self._functions.get(wanted, self._submitted.get(wanted, function))
-        return wanted if holder == function else f"{wanted}_{_digest(function)}"
+        return wanted if holder == function else content_name(function, wanted)
 
     def _add(self, graph: Graph, function: Message, name: str) -> str:
         function.signature.name = self.function_names[graph] = name
@@ -182,9 +182,11 @@ class Exporter:
                         pointer.ClearField("attr")
 
 
-def _digest(function: Message) -> str:
-    function.signature.ClearField("name")
-    return hashlib.sha256(protos.serialize(function)).hexdigest()[:_DIGEST_LENGTH]
+def content_name(function: Message, prefix: str = _UNNAMED) -> str:
+    nameless = protos.FunctionDef()
+    nameless.CopyFrom(function)
+    nameless.signature.ClearField("name")
+    return f"{prefix}_{hashlib.sha256(protos.serialize(nameless)).hexdigest()[:_DIGEST_LENGTH]}"
 
 
 def _name_clash(name: str) -> InvalidInput:

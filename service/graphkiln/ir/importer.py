@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 
 from graphkiln import dtypes
 from graphkiln.errors import InvalidInput, quoted, suggestion
-from graphkiln.ir import attrs, kinds, ops, protos
+from graphkiln.ir import attrs, kinds, limits, ops, protos
 from graphkiln.ir.attrs import Attrs
 from graphkiln.ir.debug_info import Traces
+from graphkiln.ir.expansion import Expansion
 from graphkiln.ir.graph import Graph, Node, Origin, Tensor
 from graphkiln.ir.library import FunctionLibrary
 from graphkiln.ir.ops import Signature
 from graphkiln.ir.protos import Message
-
-MAX_NODES = 2_000_000
-"""Counted with each call replaced by its callee's nodes."""
 
 _EXPLICIT_SCALARS_SINCE = 22
 _ARG_DEVICE = "_graphkiln_device"
@@ -39,12 +37,6 @@ def _note_colocations(by_name: Mapping[str, Node]) -> None:
             )
 
 
-def declare_output(node: Node, port: int) -> None:
-    """Only its uses tell what outputs an unregistered op has."""
-    node.dtypes += (dtypes.UNKNOWN,) * (port + 1 - len(node.dtypes))
-    node.ports += tuple(f"output:{index}" for index in range(len(node.ports), port + 1))
-
-
 class Importer:
     """Reads the graph and the functions of one request."""
 
@@ -52,7 +44,8 @@ class Importer:
         self.library = library
         self._traces = traces
         self._signatures: dict[tuple[str, tuple[tuple[str, bytes], ...]], Signature] = {}
-        self._sizes: dict[str, int] = {}
+        self._expansion = Expansion(library)
+        self._listed = 0
 
     def signature(self, op: str, given: Attrs) -> Signature:
         key = (op, tuple(given.items()))
@@ -75,15 +68,21 @@ class Importer:
             stateful=signature.stateful,
         )
 
+    def declare_output(self, node: Node, port: int) -> None:
+        """Only its uses tell what outputs an unregistered op has."""
+        self._count_list(port + 1 - len(node.dtypes))
+        node.dtypes += (dtypes.UNKNOWN,) * (port + 1 - len(node.dtypes))
+        node.ports += tuple(f"output:{index}" for index in range(len(node.ports), port + 1))
+
     def read_graph(self, graph_def: Message) -> Graph:
-        self._check_size(len(graph_def.node), self.library.referenced_by(graph_def.node))
+        self._expansion.check_graph(graph_def.node)
         by_name = self._read_nodes(graph_def.node, "", {}, Origin())
 
         def tensors(reference: str) -> list[Tensor]:
             name, port = split_tensor_name(reference)
             node = _find(name, by_name)
             if not node.registered:
-                declare_output(node, port or 0)
+                self.declare_output(node, port or 0)
             if (port or 0) >= len(node.dtypes):
                 raise InvalidInput(
                     f"it reads {quoted(reference)}, but {node} has {len(node.dtypes)} outputs"
@@ -101,7 +100,7 @@ class Importer:
             raise InvalidInput(
                 f"The function {quoted(name)} is generic over attributes; send a call of it."
             )
-        self._check_size(0, [name])
+        self._expansion.check_function(name)
         return self.read_function(name, {}, Origin())
 
     def read_function(self, name: str, bindings: Attrs, origin: Origin) -> Graph:
@@ -115,6 +114,7 @@ class Importer:
     def _read_function(self, definition: Message, bindings: Attrs, origin: Origin) -> Graph:
         function = definition.signature.name
         signature = self.signature(function, bindings)
+        self._count_list(len(signature.input_dtypes) + len(signature.dtypes))
         generic = signature.attrs if definition.signature.attr else {}
         by_name = self._read_nodes(definition.node_def, function, generic, origin)
         graph = Graph(list(by_name.values()), is_function=True, definition=definition)
@@ -171,6 +171,7 @@ class Importer:
                     node = self.node(name, op, given)
                 except InvalidInput as error:
                     raise _malformed(Node(name, op), error) from None
+                self._count_list(len(node.input_names) + len(node.dtypes))
             else:
                 node = Node(name, op, attrs=given, stateful=True, registered=False)
             node.device = node_def.device
@@ -193,26 +194,23 @@ class Importer:
                     if reference.startswith("^"):
                         node.controls.append(_find(reference[1:], by_name))
                     else:
-                        node.inputs += tensors(reference)
+                        found = tensors(reference)
+                        self._count_list(len(found))
+                        node.inputs += found
                 if node.registered:
                     expected = self.signature(node.op, node.attrs).input_dtypes
                     check_dtypes(node.inputs, expected, "input")
             except InvalidInput as error:
                 raise _malformed(node, error) from None
 
-    def _check_size(self, nodes: int, callees: list[str]) -> None:
-        for name in callees:
-            self.library.check_calls(name)
-        if nodes + sum(map(self._size, callees)) > MAX_NODES:
-            raise InvalidInput(
-                f"The graph has more than {MAX_NODES:,} nodes, counting each call's own."
-            )
-
-    def _size(self, name: str) -> int:
-        if name not in self._sizes:
-            below = sum(map(self._size, self.library.callees(name)))
-            self._sizes[name] = len(self.library[name].node_def) + below
-        return self._sizes[name]
+    def _count_list(self, tensors: int) -> None:
+        if tensors > limits.SHORT_LIST:
+            self._listed += tensors
+            if self._listed > limits.MAX_LISTED:
+                raise InvalidInput(
+                    f"The graph's lists of inputs and outputs hold over {limits.MAX_LISTED:,} "
+                    "tensors."
+                )
 
 
 def check_dtypes(tensors: list[Tensor], expected: tuple[int, ...], what: str) -> None:
@@ -264,6 +262,9 @@ def _bound(value: bytes, bindings: Attrs) -> bytes:
     attr = protos.AttrValue.FromString(value)
     nested = [each for reference in attrs.functions_in(attr) for each in reference.attr.values()]
     for each in (attr, *nested):
-        if each.placeholder in bindings:
-            each.ParseFromString(bindings[each.placeholder])
+        if (name := each.placeholder) in bindings:
+            each.ParseFromString(bindings[name])
+            # Such a call would escape the limits on nesting and on nodes.
+            if any(attrs.functions_in(each)):
+                raise InvalidInput(f"It is generic over a function, in {quoted(name)}.")
     return protos.serialize(attr)

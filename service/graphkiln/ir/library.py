@@ -5,11 +5,9 @@ from collections.abc import Container, Iterable, Iterator
 
 from graphkiln.errors import InvalidInput, quoted, suggestion
 from graphkiln.ir import attrs, protos
+from graphkiln.ir.limits import MAX_NESTING
 from graphkiln.ir.ops import OpRegistry
 from graphkiln.ir.protos import Message
-
-MAX_NESTING = 64
-"""How deep calls, branches and loops may nest."""
 
 # TensorFlow registers no op that is named otherwise, so any other name means a function.
 _OP_NAME = re.compile(r"_*[A-Z][A-Za-z0-9>_]*")

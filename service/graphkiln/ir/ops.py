@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from graphkiln import dtypes
 from graphkiln.errors import InvalidInput, quoted
-from graphkiln.ir import attrs, protos
+from graphkiln.ir import attrs, limits, protos
 from graphkiln.ir.attrs import Attrs
 from graphkiln.ir.protos import Message
+from graphkiln.specs import is_static
 
-_LONGEST_LIST = 1_000_000
 _ATTR_FIELDS = {"int": "i", "float": "f", "bool": "b", "string": "s"}
 
 
@@ -42,6 +42,8 @@ class OpRegistry:
 def resolve(definition: Message, given: Attrs) -> Signature:
     """Raises InvalidInput with a clause that says what is wrong with the attributes."""
     filled = dict(given)
+    if "" in given:
+        raise InvalidInput("one of its attributes has no name")
     for attr in definition.attr:
         if attr.name in given:
             _check_attr(attr, protos.AttrValue.FromString(given[attr.name]))
@@ -71,8 +73,14 @@ def _check_attr(attr: Message, value: Message) -> None:
     expected = ("list", None) if is_list else (_ATTR_FIELDS.get(attr.type, attr.type),)
     if value.WhichOneof("value") not in expected:
         raise InvalidInput(f"its attribute {quoted(attr.name)} is not of type {attr.type}")
-    if attr.type == "list(type)" and not value.list.type and value.list.ByteSize():
-        raise InvalidInput(f"its attribute {quoted(attr.name)} is not a list of dtypes")
+    item = attr.type[5:-1]
+    if any(field.name != _ATTR_FIELDS.get(item, item) for field, _ in value.list.ListFields()):
+        raise InvalidInput(f"its attribute {quoted(attr.name)} is not of type {attr.type}")
+    if attr.type in ("shape", "list(shape)", "tensor"):
+        for shape in (value.shape, value.tensor.tensor_shape, *value.list.shape):
+            limits.check_shape(attrs.shape_from_proto(shape), f"its attribute {quoted(attr.name)}")
+    if attr.type == "tensor" and not is_static(attrs.shape_from_proto(value.tensor.tensor_shape)):
+        raise InvalidInput(f"the tensor in its attribute {quoted(attr.name)} has an unknown size")
     allowed = attr.allowed_values.list.type
     if attr.type == "type" and allowed and value.type not in allowed:
         raise InvalidInput(
@@ -89,8 +97,11 @@ def _dtypes(arg: Message, filled: Attrs) -> list[int]:
             listed = [int(dtype) for dtype in attrs.decode(filled[arg.type_list_attr])]
         else:
             count = int(attrs.decode(filled[arg.number_attr])) if arg.number_attr else 1
-            if not 0 <= count <= _LONGEST_LIST:
-                raise InvalidInput(f"{quoted(arg.name)} is a list of {count} tensors")
+            if not 0 <= count <= limits.LONGEST_LIST:
+                raise InvalidInput(
+                    f"{quoted(arg.name)} is a list of {count} tensors, and a list has at most "
+                    f"{limits.LONGEST_LIST:,}"
+                )
             listed = [int(attrs.decode(filled[arg.type_attr])) if arg.type_attr else arg.type]
             listed *= count
     except (KeyError, TypeError, ValueError):

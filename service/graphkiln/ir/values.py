@@ -13,6 +13,8 @@ from graphkiln.ir.protos import Message
 MAX_ELEMENTS = 1024
 """Larger constants are never decoded or computed, whatever size they declare."""
 
+_MAX_RANK = 32
+"""NumPy has a limit of its own."""
 _FIELDS = {
     dtypes.FLOAT32: "float_val",
     dtypes.FLOAT64: "double_val",
@@ -42,11 +44,16 @@ class Value(NamedTuple):
         return np.frombuffer(self.content, dtypes.NAMES[self.dtype]).reshape(self.shape)
 
 
+def is_small(shape: tuple[int, ...]) -> bool:
+    # An empty tensor's other sizes count, since kernels loop over them.
+    return len(shape) <= _MAX_RANK and math.prod(filter(None, shape)) <= MAX_ELEMENTS
+
+
 def from_proto(tensor: Message) -> Value | None:
     """Decodes a TensorProto, unless it is large, not numeric or malformed."""
     shape = tuple(dimension.size for dimension in tensor.tensor_shape.dim)
     count = math.prod(shape)
-    if tensor.dtype not in dtypes.NUMERIC or count > MAX_ELEMENTS or min(shape, default=0) < 0:
+    if tensor.dtype not in dtypes.NUMERIC or min(shape, default=0) < 0 or not is_small(shape):
         return None
     element = np.dtype(dtypes.NAMES[tensor.dtype])
     if content := tensor.tensor_content:

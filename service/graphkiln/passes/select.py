@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from graphkiln import dtypes, specs
 from graphkiln.errors import InvalidInput, quoted, suggestion
-from graphkiln.ir import attrs, kinds
+from graphkiln.ir import attrs, kinds, limits
 from graphkiln.ir.files import Input
 from graphkiln.ir.graph import Graph, Node, Tensor
-from graphkiln.ir.importer import Importer, declare_output, split_tensor_name
+from graphkiln.ir.importer import Importer, split_tensor_name
 from graphkiln.specs import Spec
 
 
@@ -23,7 +23,7 @@ class Selection:
 def select(graph: Graph, request: Input, importer: Importer) -> Selection:
     by_name = {node.name: node for node in graph.nodes}
     for name, spec in request.feeds:
-        tensor = _tensor(name, "feed", by_name)
+        tensor = _tensor(name, "feed", by_name, importer)
         earlier, spec = graph.feeds.get(tensor), _checked_spec(tensor, spec, graph)
         if earlier and spec and not specs.compatible(earlier.shape, spec.shape):
             raise InvalidInput(f"The feed {quoted(name)} is given twice: {earlier} and {spec}.")
@@ -35,7 +35,7 @@ def select(graph: Graph, request: Input, importer: Importer) -> Selection:
         if name.startswith("^") or (name == node.name and node.registered and not node.dtypes):
             kept.append(node)
         else:
-            fetches.append(_tensor(name, "fetch", by_name))
+            fetches.append(_tensor(name, "fetch", by_name, importer))
     if not request.fetches:
         sinks = _sinks(graph)
         fetches = [tensor for node in sinks if not node.stateful for tensor in node.outputs]
@@ -66,10 +66,10 @@ def _node(name: str, role: str, by_name: dict[str, Node]) -> Node:
     return by_name[node_name]
 
 
-def _tensor(name: str, role: str, by_name: dict[str, Node]) -> Tensor:
+def _tensor(name: str, role: str, by_name: dict[str, Node], importer: Importer) -> Tensor:
     node, port = _node(name, role, by_name), split_tensor_name(name)[1] or 0
     if not node.registered:
-        declare_output(node, port)
+        importer.declare_output(node, port)
     if port >= len(node.dtypes):
         raise InvalidInput(
             f"The {role} {quoted(name)} does not exist: {node} has {len(node.dtypes)} outputs."
@@ -80,6 +80,7 @@ def _tensor(name: str, role: str, by_name: dict[str, Node]) -> Tensor:
 def _checked_spec(tensor: Tensor, spec: Spec | None, graph: Graph) -> Spec | None:
     if spec is None:
         return None
+    limits.check_shape(spec.shape, f"The feed {quoted(tensor.name)}")
     dtype = dtypes.RESOURCE if spec.is_variable else spec.dtype
     if dtypes.base(tensor.dtype) not in (dtype, dtypes.UNKNOWN):
         raise InvalidInput(

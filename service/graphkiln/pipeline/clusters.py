@@ -15,6 +15,7 @@ from graphkiln.passes.compiled_calls import mark_compiled
 from graphkiln.passes.encapsulate import Subgraph
 from graphkiln.passes.group_checks import NODE_NAME
 from graphkiln.pipeline import lowering
+from graphkiln.pipeline.lowering_checks import check_demands
 from graphkiln.pipeline.work import Cluster, PlacedCluster, Work
 from graphkiln.tf_bridge.lowering import LoweringError
 
@@ -47,6 +48,7 @@ def lower_if_ready(cluster: Cluster, table: FactTable, work: Work) -> None:
     started = time.perf_counter()
     try:
         if key not in work.lowered:
+            check_demands(subgraph.body, table)
             work.progress(f"lowering a cluster of {len(subgraph.members)} ops")
             work.lowered[key] = lowering.lower(*key, work.cache)
     finally:

@@ -12,11 +12,12 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from graphkiln import dtypes, specs
-from graphkiln.errors import InvalidInput, KilnError
-from graphkiln.ir import attrs, protos
+from graphkiln.errors import InvalidInput
+from graphkiln.ir import attrs, limits, protos
 from graphkiln.ir.exporter import CONSTANT_ARG
 from graphkiln.ir.protos import Message
 from graphkiln.ir.values import Value
+from graphkiln.pipeline.lowering_checks import check_upload
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge import definitions, lowering
 from graphkiln_client.v1 import report_pb2
@@ -56,6 +57,7 @@ def specialize(
     parsed = [Spec.parse(text) for text in specs]
     values = [_value(each) for each in constants]
     _check_arguments(library.function[-1].signature, parsed, values)
+    check_upload(library, parsed, values)
     return lower(function, parsed, values, cache)
 
 
@@ -106,6 +108,7 @@ def _check_arguments(signature: Message, arguments: list[Spec], values: list[Val
     if len(arguments) != len(declared):
         raise InvalidInput(f"The cluster has {len(declared)} arguments, not {len(arguments)}.")
     for index, (arg, spec) in enumerate(zip(declared, arguments, strict=True)):
+        limits.check_shape(spec.shape, f"Argument {index}")
         if arg.type != (dtypes.RESOURCE if spec.is_variable else spec.dtype):
             raise InvalidInput(f"Argument {index} is {dtypes.name(arg.type)}, not {spec}.")
         if not specs.is_static(spec.shape) or spec.dtype not in dtypes.NUMERIC:
@@ -134,7 +137,8 @@ def _binding(
     """Reads the program's own signature, and checks it against the cluster's."""
     main = _MAIN.search(stablehlo)
     if main is None:
-        raise KilnError("TensorFlow returned StableHLO with no main function.")
+        # MLIR prints a module in another form if it does not verify.
+        raise lowering.LoweringError("TensorFlow made a malformed program of it.")
     parameters, outputs = _shapes(main[1]), _shapes(main[2] or "")
     passed = list(enumerate(arguments))[len(values) :]
     results = function.signature.output_arg

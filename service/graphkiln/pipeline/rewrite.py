@@ -18,6 +18,7 @@ from graphkiln.options import Options
 from graphkiln.pass_list import PASSES, Step
 from graphkiln.passes.expand import attach_bodies
 from graphkiln.passes.select import Selection, select
+from graphkiln.pipeline.growth import Growth
 from graphkiln.pipeline.lowering import Lowered, LoweringCache
 from graphkiln.pipeline.report import describe
 from graphkiln.pipeline.work import Work
@@ -85,6 +86,7 @@ def rewrite(
         elapsed = time.perf_counter() - started
         seconds[stage] += elapsed
         dump = _write(work, request, Exporter()) if options.dump_passes else None
+        growth.count_dump(dump or b"")
         runs.append(PassRun(name, elapsed, dump))
 
     with timed("read", "read"):
@@ -93,9 +95,11 @@ def rewrite(
             request.graph_def.debug_info.ParseFromString(debug_info)
         work, selection = read_work(request, options)
         work.cache, work.progress = cache, progress
+        growth = Growth(work.graph)
     for step in options.steps():
         with timed(step.name, PASSES[step.name].stage):
             run_pass(work, step)
+            growth.check_graph(step.name)
     if "cluster" in seconds:
         seconds["cluster"] -= work.lowering_seconds
         seconds["lower"] = work.lowering_seconds

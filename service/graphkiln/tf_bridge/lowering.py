@@ -2,15 +2,18 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
 
 import tensorflow as tf
 from tensorflow.core.framework import function_pb2
 from tensorflow.python.eager import context
 
 from graphkiln.errors import InvalidInput
+from graphkiln.ir import protos
+from graphkiln.ir.protos import Message
 from graphkiln.specs import Spec
+from graphkiln.tf_bridge.admission import objections
 
 _DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"
 _BLAMED = re.compile(r"\{\{node kiln(\d+)\}\}")
@@ -20,6 +23,12 @@ _LONGEST_CAUSE = 300
 
 class LoweringError(InvalidInput):
     """XLA refused the function. The message is TensorFlow's."""
+
+    @classmethod
+    def at(cls, node: str, cause: str) -> Self:
+        """The service's own refusal, which names a node in the way that TensorFlow's do."""
+        blame = f" {{{{node {node[:_LONGEST_CAUSE]}}}}}" if node else ""
+        return cls(f"The function cannot be lowered: {cause}.{blame}")
 
     @property
     def reason(self) -> str:
@@ -39,13 +48,12 @@ def to_stablehlo(library: bytes, specs: Sequence[Spec]) -> str:
     No argument is given as a tensor, because TensorFlow would bake in the value of any that a
     kernel would like to be constant.
     """
-    functions = function_pb2.FunctionDefLibrary.FromString(library).function
     try:
-        with registered(functions):
+        with registered(library) as main:
             text: bytes = context.context().get_compiler_ir(
                 device_name=_DEVICE,
                 platform_name=None,
-                function_name=functions[-1].signature.name,
+                function_name=main.signature.name,
                 flat_args=[_tensor_spec(spec) for spec in specs if not spec.is_variable],
                 captured_inputs=[_variable(spec) for spec in specs if spec.is_variable],
                 stage="stablehlo",
@@ -56,15 +64,23 @@ def to_stablehlo(library: bytes, specs: Sequence[Spec]) -> str:
 
 
 @contextlib.contextmanager
-def registered(functions: Iterable[Any]) -> Iterator[None]:
-    """Lends FunctionDefs to the eager context. A name that it has must stand for the same one."""
+def registered(library: bytes, adapt: Callable[[Any], None] = lambda main: None) -> Iterator[Any]:
+    """The one way for a function to reach TensorFlow. Lends the library, and yields its last."""
+    check_admitted(protos.FunctionDefLibrary.FromString(library))
+    functions = function_pb2.FunctionDefLibrary.FromString(library).function
+    adapt(functions[-1])
     with context.eager_mode(), contextlib.ExitStack() as added:
         eager = context.context()
         for function in functions:
             if not eager.has_function(function.signature.name):
                 eager.add_function_def(function)
                 added.callback(eager.remove_function, function.signature.name)
-        yield
+        yield functions[-1]
+
+
+def check_admitted(library: Message) -> None:
+    for node, cause in objections(library):
+        raise LoweringError.at(node, cause)
 
 
 def _tensor_spec(spec: Spec) -> Any:
@@ -74,6 +90,8 @@ def _tensor_spec(spec: Spec) -> Any:
 def _variable(spec: Spec) -> Any:
     """A handle to memory that is never touched, so that a large variable costs nothing."""
     dtype = tf.as_dtype(spec.dtype)
+    if max(spec.shape or (0,)) > tf.int32.max:
+        raise ValueError(f"The variable {spec} has a dimension beyond 32 bits.")
     with tf.device(_DEVICE):
         handle = tf.raw_ops.VarHandleOp(
             dtype=dtype, shape=spec.shape, shared_name=context.anonymous_name()

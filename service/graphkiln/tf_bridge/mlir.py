@@ -4,9 +4,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.framework import function_pb2
 from tensorflow.python import pywrap_mlir
 
 from graphkiln.errors import InvalidInput
@@ -18,22 +18,8 @@ _LONGEST_DIAGNOSTIC = 1000
 
 
 def to_tf_dialect(library: bytes, specs: Sequence[Spec]) -> str:
-    """Converts the library's last function.
-
-    It folds constants with TensorFlow's own kernels, so the library must hold no host op.
-    """
-    functions = function_pb2.FunctionDefLibrary.FromString(library).function
-    main = functions[-1]
-    for position, spec in enumerate(specs):
-        attrs, shape = main.arg_attr[position].attr, tf.TensorShape(spec.shape).as_proto()
-        if spec.is_variable:
-            attrs["_handle_dtypes"].list.type.append(spec.dtype)
-            attrs["_handle_shapes"].list.shape.append(shape)
-            attrs["_output_shapes"].list.shape.add()
-        else:
-            attrs["_output_shapes"].list.shape.append(shape)
-    main.signature.name = "main"
-    with registered(functions):
+    """Converts the library's last function, folding constants with TensorFlow's own kernels."""
+    with registered(library, lambda function: _make_main(function, specs)) as main:
         try:
             text: str = pywrap_mlir.import_function(
                 SimpleNamespace(function_def=main), _PIPELINE, show_debug_info=False
@@ -43,6 +29,18 @@ def to_tf_dialect(library: bytes, specs: Sequence[Spec]) -> str:
                 f"TensorFlow cannot write the function as MLIR: {str(error)[:_LONGEST_DIAGNOSTIC]}"
             ) from None
     return text
+
+
+def _make_main(function: Any, specs: Sequence[Spec]) -> None:
+    function.signature.name = "main"
+    for position, spec in enumerate(specs):
+        attrs, shape = function.arg_attr[position].attr, tf.TensorShape(spec.shape).as_proto()
+        if spec.is_variable:
+            attrs["_handle_dtypes"].list.type.append(spec.dtype)
+            attrs["_handle_shapes"].list.shape.append(shape)
+            attrs["_output_shapes"].list.shape.add()
+        else:
+            attrs["_output_shapes"].list.shape.append(shape)
 
 
 def to_bytecode(text: str) -> bytes:
