@@ -1,0 +1,83 @@
+from dataclasses import astuple
+
+import pytest
+
+from graphkiln.errors import KilnError
+from graphkiln.jobs import keys
+from graphkiln.jobs.engine import Offer
+from graphkiln.jobs.fleet.needs import Needs
+from graphkiln.jobs.fleet.roster import REMEMBERED_SECONDS, Roster
+from graphkiln.jobs.routes import plan_routes
+from graphkiln_client.v1 import kiln_pb2 as pb
+
+STORE = "s3://kiln/cache"
+CPU = Offer("cpu", "one processor", 2)
+AHEAD = Offer("cuda:sm_90", "ahead of time", 2)
+TUNER = Offer("cuda:sm_90", "on a card", 1, "H100")
+
+
+def worker(*offers, rewrites=False, store=STORE, status="running"):
+    needs = Needs(store)
+    return {
+        "status": status,
+        "nthreads": 2,
+        "resources": needs.met_by(2, rewrites, offers),
+        needs.offers_field: [astuple(each) for each in offers],
+    }
+
+
+def listed(roster):
+    return [(each.fingerprint, each.workers) for each in roster.offers]
+
+
+@pytest.fixture
+def roster():
+    return Roster(Needs(STORE))
+
+
+def test_offers_add_up_and_follow_the_workers(roster):
+    roster.update({"a": worker(CPU), "b": worker(CPU, AHEAD, TUNER)}, 0)
+    assert listed(roster) == [("one processor", 4), ("ahead of time", 2), ("on a card", 1)]
+    assert (roster.takes(TUNER), roster.takes(None)) == (True, False)
+    roster.update({"a": worker(CPU)}, 1)
+    assert listed(roster) == [("one processor", 2), ("ahead of time", 0)]
+    assert not roster.takes(AHEAD)
+    roster.update({"a": worker(CPU)}, REMEMBERED_SECONDS)
+    assert listed(roster) == [("one processor", 2)]
+
+
+def test_an_outage_forgets_nothing_and_a_successor_takes_over_at_once(roster):
+    roster.update({"a": worker(CPU)}, 0)
+    roster.update({}, 10 * REMEMBERED_SECONDS)
+    assert listed(roster) == [("one processor", 0)]
+    roster.update({"b": worker(Offer("cpu", "another", 1))}, 10 * REMEMBERED_SECONDS)
+    assert listed(roster) == [("another", 1)]
+
+
+def test_a_draining_worker_may_finish_but_takes_nothing(roster):
+    roster.update({"a": worker(CPU, status="closing_gracefully")}, 0)
+    assert (roster.takes(CPU), roster.could_finish(CPU)) == (False, True)
+
+
+def test_workers_of_another_build_or_store_are_not_used(roster, monkeypatch):
+    elsewhere = worker(CPU, rewrites=True, store="s3://other")
+    monkeypatch.setattr(keys, "build_key", lambda: "another TensorFlow")
+    other_tensorflow = worker(CPU, rewrites=True)
+    monkeypatch.setattr(keys, "compiler_build_key", lambda: "another source")
+    roster.update({"a": elsewhere, "b": worker(CPU, rewrites=True)}, 0)
+    assert (roster.offers, roster.takes(CPU), roster.takes(None)) == ((), False, False)
+    roster.update({"c": other_tensorflow}, 0)
+    assert (roster.takes(CPU), roster.takes(None)) == (True, False)
+
+
+def test_a_gpu_task_leaves_the_general_slots_to_others():
+    needs = Needs(STORE)
+    assert not needs.of_task(TUNER).keys() & needs.of_task(None).keys()
+    assert needs.of_task(AHEAD).keys() & needs.of_task(None).keys()
+
+
+def test_a_fleet_that_has_had_no_worker_yet_asks_for_a_retry():
+    assert plan_routes([], ["none"], pb.Job()) == ()
+    with pytest.raises(KilnError, match="Try again") as failure:
+        plan_routes([], ["cpu"], pb.Job())
+    assert failure.value.code == "UNAVAILABLE"
