@@ -173,7 +173,7 @@ def test_a_module_that_picks_its_code_by_platform_stays_out_of_gpu_clusters():
         )
 
     result = rewritten(graph_of(build), targets=GPU, semantics="xla")
-    assert list(reasons(result).values()) == ["device"]
+    assert list(reasons(result).values()) == ["no_kernel"]
 
 
 def batch_norm_step(between):

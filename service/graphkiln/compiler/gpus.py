@@ -10,6 +10,7 @@ _MIB = 1024 * _KIB
 _LONGEST_DESCRIPTION = 64 * _KIB
 _NAME = re.compile(r'\bdevice_description_str: "([^"]{1,200})"')
 _CAPABILITY = re.compile(r"\bcuda_compute_capability:? ?\{ ?major: (\d{1,2})\b(?: minor: (\d)\b)?")
+_WARP = re.compile(r"\bthreads_per_warp ?: ?([-\w]+)")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ def read_card(description: str) -> Card:
             "The GPU's description is not XLA's GpuTargetConfigProto as text, with a "
             "device_description_str and a cuda_compute_capability."
         )
+    # XLA divides by it.
+    if _WARP.findall(text) != ["32"]:
+        raise InvalidInput("The GPU's description needs `threads_per_warp: 32`.")
     return Card(f"cuda:sm_{capability[1]}{capability[2] or 0}", name[1], text)
 
 
