@@ -23,7 +23,6 @@ class Image:
     user: str = "root"
     entrypoint: list = field(default_factory=list)
     command: list = field(default_factory=list)
-    ports: list = field(default_factory=list)
 
     def path(self, name):
         return self.root / Path(self.workdir, name).relative_to("/")
@@ -33,8 +32,7 @@ class Image:
         inherited = clean_environment()
         for name in ("PYTHONPATH", "VIRTUAL_ENV"):
             inherited.pop(name, None)
-        base = [str(Path(sys.base_prefix, "bin")), os.defpath]
-        inherited["PATH"] = os.pathsep.join(base)
+        inherited["PATH"] = f"{self.root}/bin{os.pathsep}{os.defpath}"
         return inherited | {
             name: (f"{self.root}{value}" if value.startswith("/") else value).replace(
                 "${PATH}", inherited["PATH"]
@@ -58,11 +56,12 @@ def stages_of(dockerfile):
     return stages
 
 
-def build(context, target, root, **variables):
-    """Leaves in `root` what the image would hold. `variables` are set for each RUN."""
+def build(context, target, root):
+    """Leaves in `root` what the image would hold."""
     stages = stages_of(context / "Dockerfile")
     image = Image(root)
-    root.mkdir()
+    (root / "bin").mkdir(parents=True)
+    (root / "bin/python").symlink_to(Path(sys.executable).resolve())
     for instruction, rest in stages[target]:
         words = shlex.split(rest)
         match instruction, words:
@@ -74,7 +73,7 @@ def build(context, target, root, **variables):
             case "COPY", [origin, source, destination] if origin.startswith("--from="):
                 # Built at the same path, since an environment's scripts name their interpreter.
                 aside = root.rename(root.with_name(f"{root.name}-{target}"))
-                built = build(context, origin.removeprefix("--from="), root, **variables)
+                built = build(context, origin.removeprefix("--from="), root)
                 shutil.move(built.path(source), aside / "copied")
                 shutil.rmtree(root)
                 aside.rename(root)
@@ -85,12 +84,12 @@ def build(context, target, root, **variables):
             case "RUN", ["useradd", *_]:
                 pass  # It would change this machine.
             case "RUN", _:
-                environment = image.environment() | variables
+                environment = image.environment()
                 subprocess.run(rest, shell=True, check=True, cwd=image.path("."), env=environment)
             case "USER", [user]:
                 image.user = user
             case "EXPOSE", _:
-                image.ports = [int(word) for word in words]
+                pass
             case "ENTRYPOINT", _:
                 image.entrypoint = json.loads(rest)
             case "CMD", _:

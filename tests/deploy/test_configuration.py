@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
+from graphkiln.api.settings import Settings, flag_of
+from graphkiln.compiler.targets import TARGETS
 from tests.deploy.containers import (
     compose_config,
     compose_containers,
@@ -56,6 +58,7 @@ def test_the_parts_share_one_store_and_meet_at_the_scheduler_over_tls(containers
     assert {each.scheduler for each in settings.values()} == {f"tls://scheduler:{scheduler.port}"}
     assert len({each.store for each in settings.values()}) == 1
     assert settings["front"].tokens
+    assert all(set(each.target) <= set(TARGETS) for each in settings.values())
 
 
 def test_a_front_end_may_write_only_uploads(containers, deployment):
@@ -160,3 +163,9 @@ def test_the_manuals_secrets_and_overlay_fit_the_manifests(deployment, pytestcon
     made = dict(re.findall(r"^secret (\S+) \S+ deploy/(\S+)", manual, re.M))
     assert set(made) == set(re.findall(r"(?:secretName:|secretRef:\s+name:) (\S+)", built))
     assert all((deployment / path).exists() for path in made.values())
+
+
+def test_the_manual_lists_every_setting_of_a_server(pytestconfig):
+    manual = (pytestconfig.rootpath / "docs/operating.md").read_text()
+    first_cells = "".join(re.findall(r"^\| (`--[^|]+)", manual, re.M))
+    assert set(re.findall(r"--[\w-]+", first_cells)) == set(map(flag_of, Settings.model_fields))

@@ -31,6 +31,9 @@ spec:
               value: "1"
             - name: GRAPHKILN_WORKER_MEMORY
               value: 6GiB
+            # Not `cpu`: its nodes' processor may differ from the other workers'.
+            - name: GRAPHKILN_TARGET
+              value: cuda:sm_75,cuda:sm_80,cuda:sm_86,cuda:sm_87,cuda:sm_89,cuda:sm_90,cuda:sm_100
           ports:
             - { name: http, containerPort: 8082 }
           startupProbe:
