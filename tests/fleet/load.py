@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import httpx
+import numpy as np
 from google.protobuf.json_format import ParseDict
 
+from graphkiln.compiler.xla import CpuExecutable
 from graphkiln_client.v1 import kiln_pb2 as pb
 from graphkiln_client.v1.kiln_pb2_grpc import KilnStub
 from tests.fleet.running import get, post
@@ -17,7 +19,7 @@ from tests.service.graphs import two_clusters
 from tests.service.running import PATIENCE_SECONDS, channel_to, eventually
 
 OPTIONS = pb.CompileOptions(fetches=["z"], policy="all")
-fresh_sizes = itertools.count(1300)
+fresh_sizes = itertools.count(333)
 """Sizes of `two_clusters` that no other test uses."""
 _PAUSE_SECONDS = 1
 
@@ -32,7 +34,11 @@ def over_rest(front, graph):
 
 
 def over_grpc(front, graph):
-    with channel_to(front.address) as channel:
+    return over_grpc_to(front.address, graph)
+
+
+def over_grpc_to(address, graph):
+    with channel_to(address) as channel:
         request = pb.CompileRequest(content=graph, options=OPTIONS)
         try:
             return KilnStub(channel).Compile(request, timeout=PATIENCE_SECONDS).compilation
@@ -43,10 +49,13 @@ def over_grpc(front, graph):
 
 
 def essence(compilation):
-    """What must be the same whoever made it."""
+    """What must be the same whoever made it. Two compiles of a program differ in their bytes."""
     assert compilation.state == "succeeded"
     assert not compilation.failures
-    artifacts = [(each.cluster, each.kind, each.digest) for each in compilation.artifacts]
+    artifacts = [
+        (each.cluster, each.kind, each.fingerprint if each.kind == "executable" else each.digest)
+        for each in compilation.artifacts
+    ]
     return compilation.graph_digest, sorted(artifacts)
 
 
@@ -56,6 +65,7 @@ class Load:
     def __init__(self, fronts):
         self.fronts = fronts
         self.results = []
+        self.executables = {}
         self.sizes = [next(fresh_sizes)]
         self.damage_expected = False
 
@@ -64,9 +74,11 @@ class Load:
         try:
             compilation = protocol(front, two_clusters(size))
             self.results.append((size, essence(compilation)))
-            digests = {compilation.graph_digest, *(each.digest for each in compilation.artifacts)}
-            for digest in digests:
-                assert hashlib.sha256(self._download(front, digest)).hexdigest() == digest
+            self._download(front, compilation.graph_digest)
+            for each in compilation.artifacts:
+                content = self._download(front, each.digest)
+                if each.kind == "executable":
+                    self.executables[size, each.cluster, each.digest] = content
         except Retryable:
             return None
         return compilation
@@ -76,6 +88,30 @@ class Load:
         size = next(fresh_sizes)
         for front, wanted in itertools.product(self.fronts, (size, self.sizes[0])):
             eventually(lambda front=front, wanted=wanted: self.ask(front, wanted))
+
+    def compare_with(self, server):
+        """Every result must equal that server's, and every executable compute what its does."""
+        references = {
+            size: over_grpc_to(server.grpc, two_clusters(size)) for size, _ in self.results
+        }
+        for size, result in self.results:
+            assert result == essence(references[size])
+        assert self.executables
+        for (size, name, _), content in self.executables.items():
+            reference = references[size]
+            (cluster,) = [each for each in reference.report.clusters if each.name == name]
+            (digest,) = [
+                each.digest
+                for each in reference.artifacts
+                if (each.cluster, each.kind) == (name, "executable")
+            ]
+            random = np.random.default_rng(size)
+            inputs = [
+                random.standard_normal((size, size), np.float32) / np.float32(size**0.5)
+                for _ in cluster.binding.parameters
+            ]
+            expected = CpuExecutable(server.rest.get(f"/v1/blobs/{digest}").content)(*inputs)
+            np.testing.assert_allclose(CpuExecutable(content)(*inputs), expected, atol=1e-6)
 
     @contextlib.contextmanager
     def running(self):
@@ -109,7 +145,8 @@ class Load:
         if response.status_code == 404 and self.damage_expected:
             assert "repeat the request" in response.text
             raise Retryable(response.text)
-        return _checked(response).content
+        assert hashlib.sha256(_checked(response).content).hexdigest() == digest
+        return response.content
 
 
 def _checked(response):

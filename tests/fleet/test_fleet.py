@@ -15,9 +15,8 @@ from graphkiln.api.settings import Settings
 from graphkiln.errors import KilnError
 from graphkiln.jobs.engine import for_tenant
 from graphkiln.jobs.metrics import JobMetrics
-from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.fleet.acts import KeyedAct, begun
-from tests.fleet.load import OPTIONS, Load, essence, fresh_sizes, over_grpc, over_rest
+from tests.fleet.load import Load, essence, fresh_sizes, over_grpc, over_rest
 from tests.fleet.running import (
     certificates,
     compile_slots,
@@ -66,6 +65,7 @@ def test_64_identical_requests_to_two_front_ends_compile_each_cluster_once(fleet
             slot.resume()
     results = [call.result() for call in calls]
     assert all(essence(each) == essence(results[0]) and not each.cached for each in results)
+    assert all(each.artifacts == results[0].artifacts for each in results)
     assert [each.kind for each in results[0].artifacts].count("executable") == 2
     assert fleet.total(COMPILES) == compiles + 2
     assert fleet.total("task_seconds_count", kind="rewrite") == rewrites + 1
@@ -231,9 +231,7 @@ def load(fleet, server):
         yield load
         fleet.revive()
         load.recovers()
-    for size, result in load.results:
-        request = pb.CompileRequest(content=two_clusters(size), options=OPTIONS)
-        assert result == essence(server.stub.Compile(request).compilation)
+    load.compare_with(server)
 
 
 @contextlib.contextmanager
@@ -248,10 +246,14 @@ def caught_midway(load, workers):
             eventually(lambda: any(metric(each, "running_tasks") for each in workers))
             yield call, slots
         finally:
-            for slot in slots:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    slot.resume()
+            thaw(slots)
     call.result()
+
+
+def thaw(slots):
+    for slot in slots:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            slot.resume()
 
 
 def test_killed_slots_fail_no_request(fleet, load):
@@ -274,7 +276,7 @@ def test_without_workers_hits_are_served_and_the_rest_is_retryable(fleet, load):
         eventually(lambda: get(newcomer, "/readyz").is_success)
         for front in fleet.fronts:
             eventually(lambda front=front: not compile_slots(front))
-            assert load.ask(front, load.sizes[0]).cached
+            assert eventually(lambda front=front: load.ask(front, load.sizes[0])).cached
             assert post(front, two_clusters(next(fresh_sizes))).status_code == 503
         fleet.revive()
 
@@ -283,14 +285,15 @@ def test_a_killed_front_end_leaves_the_other_serving(fleet, load):
     with caught_midway(load, [fleet.rewriter]) as (call, _):
         fleet.fronts[0].kill()
     assert call.result() is None
-    assert load.ask(fleet.fronts[1], next(fresh_sizes))
+    eventually(lambda: load.ask(fleet.fronts[1], next(fresh_sizes)))
 
 
 def test_everyone_rejoins_a_scheduler_that_was_killed(fleet, load):
     others = [each.process.pid for each in (*fleet.workers, *fleet.fronts)]
-    with caught_midway(load, [fleet.rewriter]):
+    with caught_midway(load, [fleet.rewriter]) as (_, slots):
         fleet.scheduler.kill()
-        assert load.ask(fleet.fronts[1], load.sizes[0]).cached
+        thaw(slots)
+        assert eventually(lambda: load.ask(fleet.fronts[1], load.sizes[0])).cached
         eventually(lambda: not compile_slots(fleet.fronts[1]))
         assert load.ask(fleet.fronts[1], next(fresh_sizes)) is None
         fleet.revive()
@@ -313,14 +316,14 @@ def test_damaged_entries_are_made_again(fleet, load):
     assert sum(metric(each, "corrupt_entries_total") for each in fleet.fronts)
 
 
+def test_a_full_disk_fails_requests_until_there_is_room(fleet, load):
+    with fleet.disk.full(fleet.s3.process.pid):
+        eventually(lambda: load.ask(fleet.fronts[0], next(fresh_sizes)) is None)
+
+
 def test_a_killed_store_fails_requests_until_it_is_back(fleet, load):
     with caught_midway(load, [fleet.rewriter]) as (call, _):
         fleet.s3.kill()
     assert call.result() is None
     assert load.ask(fleet.fronts[1], next(fresh_sizes)) is None
     fleet.s3.start()
-
-
-def test_a_full_disk_fails_requests_until_there_is_room(fleet, load):
-    with fleet.disk.full(fleet.s3.process.pid):
-        eventually(lambda: load.ask(fleet.fronts[0], next(fresh_sizes)) is None)

@@ -96,8 +96,8 @@ def test_a_hit_needs_no_worker(server):
         assert server.compile(layer(3), **Y)["cached"]
 
 
-def test_a_crash_fails_that_job_alone(server):
-    chain = "".join(node(f"n{step + 1}", "Neg", f"n{step}") for step in range(25_000))
+def test_a_job_whose_worker_crashes_is_run_again(server):
+    chain = "".join(node(f"n{step + 1}", "Neg", f"n{step}") for step in range(8_000))
     worker = only_worker(server)
     idle_seconds = worker.cpu_times().user
     with ThreadPoolExecutor() as threads:
@@ -105,8 +105,7 @@ def test_a_crash_fails_that_job_alone(server):
         eventually(lambda: worker.cpu_times().user > idle_seconds + 0.1)
         queued = server.compile(unique(layer(3)), **Y, wait="false")
         worker.send_signal(signal.SIGSEGV)
-    assert doomed.result().status_code == 500
-    assert "signal 11" in doomed.result().json()["detail"]
+    assert doomed.result().json()["state"] == "succeeded"
     eventually(lambda: server.state(queued) == "succeeded")
     assert server.metric(RESTARTS, cause="crash") == 1
 

@@ -17,7 +17,9 @@ from graphkiln.jobs.fleet.dask_setup import configure_dask
 class _Scheduler(Scheduler):
     async def listen(self, *arguments: Any, **options: Any) -> None:
         # Bound to every address, Dask would learn its own by aiming a socket at a public one.
-        await super().listen(*arguments, default_host=socket.gethostname(), **options)
+        await super().listen(  # type: ignore[no-untyped-call]
+            *arguments, default_host=socket.gethostname(), **options
+        )
 
 
 async def schedule(settings: SchedulerSettings, announce: Callable[[str, str], None]) -> None:
@@ -35,7 +37,7 @@ async def schedule(settings: SchedulerSettings, announce: Callable[[str, str], N
         dashboard_address=unparse_host_port(settings.host, settings.http_port),
     )
     # Dask takes another port when that one is in use, where no probe would find it.
-    http_port = scheduler.http_server.port
+    http_port = scheduler.http_server.port  # type: ignore[attr-defined]
     if settings.http_port not in (0, http_port):
         raise JobError("UNAVAILABLE", f"Cannot listen on the port {settings.http_port}.")
     try:

@@ -18,16 +18,18 @@ def security_of(settings: ProcessSettings, scheduler: str = "") -> Security:
     if scheduler and scheduler.startswith("tls://") != all(files):
         raise InvalidInput(f"A tls:// scheduler and {_FLAGS} go together.")
     if not all(files):
-        return Security(require_encryption=False)
+        return Security(require_encryption=False)  # type: ignore[no-untyped-call]
     authority, certificate, key = map(str, files)
     own = {
         f"tls_{part}_{name}": file
         for part in ("client", "scheduler", "worker")
         for name, file in (("cert", certificate), ("key", key))
     }
-    security = Security(require_encryption=True, tls_ca_file=authority, **own)
+    security = Security(  # type: ignore[no-untyped-call]
+        require_encryption=True, tls_ca_file=authority, **own
+    )
     try:
-        security.get_connection_args("client")
+        security.get_connection_args("client")  # type: ignore[no-untyped-call]
     except ssl.SSLError as error:
         raise InvalidInput(
             f"{_FLAGS} must be PEM files, and the key the certificate's own: {error}"

@@ -108,7 +108,7 @@ class _Member:
         while True:
             self._dask = self._new_dask_worker()
             await self._join(self._dask)
-            await self._dask.finished()
+            await self._dask.finished()  # type: ignore[no-untyped-call]
             self._dask = None
             _log.warning("The scheduler at %s is gone.", self._settings.scheduler)
 
@@ -159,7 +159,7 @@ class _Member:
             nthreads=self._engine.capacity,
             resources=self._needs.met_by(settings.workers, self._rewrites, offers),
             startup_information={self._needs.offers_field: lambda _: [*map(astuple, offers)]},
-            extensions={RUNNER: lambda _: self._runner},
+            extensions={RUNNER: lambda _: self._runner},  # type: ignore[dict-item]
             memory_limit=0,
             dashboard=False,
             dashboard_address="127.0.0.1:0",

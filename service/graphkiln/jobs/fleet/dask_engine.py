@@ -130,7 +130,7 @@ class DaskEngine:
         finally:
             result.cancel()
             # Never `cancel`, which would also end it for other front ends.
-            future.release()
+            future.release()  # type: ignore[no-untyped-call]
         if not result.done() or result.cancelled():
             return None
         if (error := result.exception()) and not isinstance(error, KilledWorker):

@@ -34,7 +34,7 @@ class Link:
     async def keep(self) -> None:
         """Runs until it is cancelled."""
         while True:
-            client = Client(
+            client = Client(  # type: ignore[no-untyped-call]
                 self._address, security=self._security, asynchronous=True, set_as_default=False
             )
             try:
@@ -46,17 +46,20 @@ class Link:
                 self.client = None
                 self._on_workers({})
                 with contextlib.suppress(Exception):
-                    await asyncio.wait_for(client.close(), _CLOSE_SECONDS)
+                    async with asyncio.timeout(_CLOSE_SECONDS):
+                        await client.close()  # type: ignore[no-untyped-call]
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _follow(self, client: Client) -> None:
         async with asyncio.timeout(_ANSWER_SECONDS):
             await client
         stream = client.scheduler_comm
-        client.subscribe_topic(PROGRESS_TOPIC, lambda event: self._on_progress(*event[1]))
+        client.subscribe_topic(  # type: ignore[no-untyped-call]
+            PROGRESS_TOPIC, lambda event: self._on_progress(*event[1])
+        )
         self.client = client
         # Dask's client reconnects for a while by itself, but without its subscription.
-        while client.scheduler_comm is stream:
+        while client.scheduler_comm is stream and client.scheduler is not None:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 identity = await client.scheduler.identity(n_workers=-1)
             self._on_workers(identity["workers"])

@@ -32,7 +32,8 @@ class Needs:
             return {self.name(offer): 1}
         return {self.name(offer): 1, _GENERAL_SLOTS: 1}
 
-    def met_by(self, slots: int, rewrites: bool, offers: Sequence[Offer]) -> dict[str, int]:
+    def met_by(self, slots: int, rewrites: bool, offers: Sequence[Offer]) -> dict[str, float]:
         """The resources of a worker. Its rewrites and compiles ahead of time share `slots`."""
-        resources = {_GENERAL_SLOTS: slots} | {self.name(each): each.workers for each in offers}
+        resources: dict[str, float] = {self.name(each): each.workers for each in offers}
+        resources[_GENERAL_SLOTS] = slots
         return resources | ({self._rewriter: slots} if rewrites else {})
