@@ -156,11 +156,10 @@ def test_a_blob_that_changes_during_a_download_sends_no_wrong_byte(store):
     digest = store.put_blob(content)
     _, chunks = store.open_blob(digest)
     file_of(store, digest).write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
-    sent = bytearray()
+    sent = []
     with pytest.raises(StoreUnavailable, match="damaged while it was read"):
-        for chunk in chunks:
-            sent += chunk
-    assert content.startswith(sent)
+        sent.extend(chunks)
+    assert content.startswith(b"".join(sent))
 
 
 def test_the_cache_makes_room_on_a_disk_that_fills_before_its_bound(store, monkeypatch):

@@ -2,13 +2,17 @@
 
 import asyncio
 import logging
+import time
 
 from graphkiln.errors import KilnError
 from graphkiln.jobs import records
 from graphkiln.jobs.cache import Cache
+from graphkiln.jobs.recent import Recent
 from graphkiln.jobs.results import Results
 from graphkiln.store.digests import is_digest
 from graphkiln_client.v1 import kiln_pb2
+
+_MOST_REMEMBERED = 256
 
 _log = logging.getLogger(__name__)
 
@@ -21,11 +25,17 @@ class Hints:
         self._uploads = cache.store.uploads
         self._results = Results(cache)
         self._unwritten: dict[str, str] = {}
+        self._lately: Recent[tuple[str, int]] = Recent(_MOST_REMEMBERED)
         self._writer: asyncio.Task[None] | None = None
 
     def remember(self, hint: str, compilation: kiln_pb2.Compilation) -> None:
         if not hint or compilation.state != "succeeded":
             return
+        # A thousand jobs that start together write it once a second.
+        latest = compilation.id, int(time.monotonic())
+        if self._lately.get(hint) == latest:
+            return
+        self._lately.put(hint, latest)
         self._unwritten[hint] = compilation.id
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_all())

@@ -10,7 +10,6 @@ import os
 import tempfile
 import time
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from graphkiln.jobs import records
@@ -20,7 +19,6 @@ from graphkiln.store.store import Store
 _TIME_DIGITS = 16
 _OVERLAP_NANOSECONDS = 600 * 10**9
 """An entry is named before it lands, and by another machine's clock."""
-_PARALLEL_READS = 16
 
 
 class Tunings:
@@ -37,12 +35,11 @@ class Tunings:
         started = time.time_ns()
         listed = store.record_keys(self._table, after=_key(self._read_until, b""))
         lacking = [key for key in listed if key not in self._entries]
-        with ThreadPoolExecutor(_PARALLEL_READS) as threads:
-            entries = threads.map(functools.partial(store.get_record, self._table), lacking)
-            for entry in filter(None, entries):
-                with zipfile.ZipFile(io.BytesIO(entry)) as archive:
-                    archive.extractall(self.directory)
-                    self._shared_files.update(archive.namelist())
+        entries = store.map(functools.partial(store.get_record, self._table), lacking)
+        for entry in filter(None, entries):
+            with zipfile.ZipFile(io.BytesIO(entry)) as archive:
+                archive.extractall(self.directory)
+                self._shared_files.update(archive.namelist())
         self._entries = set(listed)
         self._read_until = started - _OVERLAP_NANOSECONDS
 

@@ -33,7 +33,7 @@ _RANGE_BYTES = 4 * CHUNK_BYTES
 _BLOBS = "blobs"
 _CHECKSUM_BYTES = 64
 _MOST_REMEMBERED = 20_000
-_PARALLEL_READS = 16
+_PARALLEL_READS = 32
 
 _log = logging.getLogger(__name__)
 
@@ -49,6 +49,7 @@ class Store:
         self.root = self.place.root
         self.on_damage: Callable[[], None] = lambda: None
         self._objects = Objects(self.place)
+        self._readers = ThreadPoolExecutor(_PARALLEL_READS)
         self._prefix = ""
         self._checked_etags: dict[str, str | None] = {}
         self._stamps: dict[str, Stamp] | None = None
@@ -105,11 +106,19 @@ class Store:
         self._objects.put(self._path(_BLOBS, digest), content, size)
         return True
 
-    def scratch_file(self) -> IO[bytes]:
+    @contextlib.contextmanager
+    def scratch_file(self) -> Iterator[IO[bytes]]:
         """A nameless file on the store's disk, since the system's own may be held in memory."""
-        with reporting_io_errors():
+        # A small one needs no disk, and a large one reports the fault when it is written.
+        with contextlib.suppress(OSError):
             self.place.make_root()
-        return tempfile.SpooledTemporaryFile(max_size=8 * CHUNK_BYTES, dir=str(self.root))
+        file = tempfile.SpooledTemporaryFile(8 * CHUNK_BYTES, dir=str(self.root))  # noqa: SIM115
+        try:
+            yield file
+        finally:
+            # On a full disk, closing tries the failed write again.
+            with contextlib.suppress(OSError):
+                file.close()
 
     def read_blob(self, digest: str) -> bytes:
         """An upload will do, since the digest vouches for the bytes."""
@@ -177,8 +186,7 @@ class Store:
         items = list(items)
         if not self._objects.remote or len(items) < 2:
             return [read(item) for item in items]
-        with ThreadPoolExecutor(_PARALLEL_READS) as threads:
-            return list(threads.map(read, items))
+        return list(self._readers.map(read, items))
 
     def _path(self, table: str, key: str) -> str:
         check_digest(key)
@@ -203,7 +211,9 @@ class Store:
             return None
         if len(self._checked_etags) >= _MOST_REMEMBERED:
             self._checked_etags.clear()
-        self._checked_etags[path] = etag
+        # Small uploads are many, and seldom checked twice.
+        if size > CHUNK_BYTES or not path.startswith(UPLOADS):
+            self._checked_etags[path] = etag
         return _chunks([piece] if size <= _RANGE_BYTES else self._reread(path, size, milestones))
 
     def _reread(self, path: str, size: int, milestones: list[bytes]) -> Iterator[bytes]:
