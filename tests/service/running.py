@@ -57,7 +57,9 @@ class Server:
         return [worker for child in children for worker in child.children() if is_alive(worker)]
 
     def blob_path(self, digest):
-        return self.cache_dir / "v1/blobs" / digest[:2] / digest
+        """Where the blob was uploaded to, or else where a worker puts it."""
+        uploaded = self.cache_dir / "v1/uploads/blobs" / digest[:2] / digest
+        return uploaded if uploaded.exists() else self.cache_dir / "v1/blobs" / digest[:2] / digest
 
 
 def clean_environment(**variables):

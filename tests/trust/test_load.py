@@ -2,6 +2,8 @@
 
 import gzip
 import signal
+import socket
+import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +13,7 @@ import pytest
 from graphkiln_client import Client, ServiceUnavailable
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.service.graphs import layer, unique
-from tests.service.running import eventually, running_server
+from tests.service.running import PATIENCE_SECONDS, eventually, running_server
 from tests.trust.guarded import ADA, stopped_workers
 
 Y = {"fetch": "y", "target": "none"}
@@ -81,6 +83,15 @@ def test_headers_and_lists_have_limits(guarded):
         guarded.stub.Specialize(
             pb.SpecializeRequest(function_digest="0" * 64, specs=[""] * 100_001)
         )
+
+
+def test_headers_that_never_end_are_cut_off(guarded):
+    context = ssl.create_default_context(cafile=guarded.ca)
+    address = "127.0.0.1", guarded.rest.base_url.port
+    with context.wrap_socket(socket.create_connection(address), server_hostname=address[0]) as peer:
+        peer.settimeout(PATIENCE_SECONDS)
+        peer.sendall(b"GET /healthz HTTP/1.1\r\nX-Padding: " + b"x" * (256 << 10))
+        assert peer.recv(1000).startswith(b"HTTP/1.1 400")
 
 
 def test_draining_finishes_background_work_and_refuses_new_work(tmp_path):

@@ -6,6 +6,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import uvicorn
@@ -13,7 +14,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from graphkiln.api import rest, rpc
 from graphkiln.api.calls import Calls
-from graphkiln.api.limits import MAX_HEAD_BYTES, MAX_MESSAGE_BYTES
+from graphkiln.api.http_protocol import BoundedHttp
+from graphkiln.api.limits import MAX_MESSAGE_BYTES
 from graphkiln.api.reflection import enable_reflection
 from graphkiln.api.service import Service
 from graphkiln.api.settings import Settings
@@ -26,6 +28,8 @@ from graphkiln.jobs.metrics import register_process_metrics
 from graphkiln_client.v1.kiln_pb2_grpc import add_KilnServicer_to_server
 
 _LAST_SECONDS = 1
+"""After the drain. A health `Watch` or an idle TLS connection takes all the time it is given."""
+_STORE_THREADS = 32
 _POLL_SECONDS = 0.1
 _GRPC_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -43,9 +47,11 @@ class _HttpServer(uvicorn.Server):
 
 async def serve(settings: Settings, announce: Callable[[str, str], None]) -> None:
     """Calls `announce` with the REST and gRPC addresses once both accept connections."""
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(_STORE_THREADS))
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        loop.add_signal_handler(number, stopping.set)
 
     check_settings(settings)
     tokens = Tokens.read(settings.tokens) if settings.tokens else None
@@ -65,12 +71,12 @@ async def serve(settings: Settings, announce: Callable[[str, str], None]) -> Non
         uvicorn.Config(
             rest.create_app(calls, service.registry),
             lifespan="off",
+            http=BoundedHttp,
             ws="none",
             proxy_headers=False,
             log_config=None,
             access_log=False,
-            # Past our own limit, whose answer says more.
-            h11_max_incomplete_event_size=4 * MAX_HEAD_BYTES,
+            timeout_graceful_shutdown=_LAST_SECONDS,
             ssl_context_factory=(lambda *_: tls.for_rest) if tls else None,
         )
     )
@@ -89,10 +95,8 @@ async def serve(settings: Settings, announce: Callable[[str, str], None]) -> Non
         warming.cancel()
         readiness.cancel()
         await health_service.enter_graceful_shutdown()
-        seconds_left = await _drain(calls, settings.drain_seconds)
-        http_server.config.timeout_graceful_shutdown = max(int(seconds_left), _LAST_SECONDS)
+        await _drain(calls, http_server, settings.drain_seconds)
         http_server.should_exit = True
-        # Not for longer, since a health `Watch` stays open for all the time that it is given.
         await grpc_server.stop(_LAST_SECONDS)
 
 
@@ -106,12 +110,11 @@ def check_settings(settings: Settings) -> None:
         )
 
 
-async def _drain(calls: Calls, seconds: float) -> float:
-    """Waits for the work in flight, and returns the time that is left."""
+async def _drain(calls: Calls, http_server: _HttpServer, seconds: float) -> None:
+    """Waits for the work in flight, and for the REST answers that are still being sent."""
     deadline = time.monotonic() + seconds
-    while not calls.idle and time.monotonic() < deadline:
+    while (not calls.idle or http_server.server_state.tasks) and time.monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS)
-    return deadline - time.monotonic()
 
 
 def _grpc_server(calls: Calls, health_service: "health.aio.HealthServicer") -> grpc.aio.Server:
