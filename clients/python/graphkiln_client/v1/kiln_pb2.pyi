@@ -182,6 +182,7 @@ class Compilation(google.protobuf.message.Message):
     SECONDS_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
     PASSES_FIELD_NUMBER: builtins.int
+    DRAWING_DIGEST_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Equal for identical requests to one toolchain."""
     state: builtins.str
@@ -192,6 +193,8 @@ class Compilation(google.protobuf.message.Message):
     """While it runs, what it is doing, in words for a person."""
     graph_digest: builtins.str
     """The rewritten graph, a binary GraphDef."""
+    drawing_digest: builtins.str
+    """What the web page draws: every op with its cluster, shapes and stack, as JSON."""
     @property
     def artifacts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Artifact]: ...
     @property
@@ -229,9 +232,10 @@ class Compilation(google.protobuf.message.Message):
         seconds: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
         error: global___Error | None = ...,
         passes: collections.abc.Iterable[global___PassRun] | None = ...,
+        drawing_digest: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["error", b"error", "report", b"report", "toolchain", b"toolchain"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "cached", b"cached", "error", b"error", "failures", b"failures", "graph_digest", b"graph_digest", "id", b"id", "passes", b"passes", "report", b"report", "seconds", b"seconds", "stage", b"stage", "state", b"state", "toolchain", b"toolchain"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "cached", b"cached", "drawing_digest", b"drawing_digest", "error", b"error", "failures", b"failures", "graph_digest", b"graph_digest", "id", b"id", "passes", b"passes", "report", b"report", "seconds", b"seconds", "stage", b"stage", "state", b"state", "toolchain", b"toolchain"]) -> None: ...
 
 global___Compilation = Compilation
 
@@ -245,12 +249,15 @@ class PassRun(google.protobuf.message.Message):
     SECONDS_FIELD_NUMBER: builtins.int
     BEFORE_DIGEST_FIELD_NUMBER: builtins.int
     AFTER_DIGEST_FIELD_NUMBER: builtins.int
+    DRAWING_DIGEST_FIELD_NUMBER: builtins.int
     name: builtins.str
     seconds: builtins.float
     """Wall time, without that of dumping."""
     before_digest: builtins.str
     """Binary GraphDefs; empty without `dump_passes`."""
     after_digest: builtins.str
+    drawing_digest: builtins.str
+    """The graph after it, as in Compilation; empty without `dump_passes`."""
     def __init__(
         self,
         *,
@@ -258,8 +265,9 @@ class PassRun(google.protobuf.message.Message):
         seconds: builtins.float = ...,
         before_digest: builtins.str = ...,
         after_digest: builtins.str = ...,
+        drawing_digest: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["after_digest", b"after_digest", "before_digest", b"before_digest", "name", b"name", "seconds", b"seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after_digest", b"after_digest", "before_digest", b"before_digest", "drawing_digest", b"drawing_digest", "name", b"name", "seconds", b"seconds"]) -> None: ...
 
 global___PassRun = PassRun
 
@@ -384,6 +392,7 @@ class CompileRequest(google.protobuf.message.Message):
     JOB_FIELD_NUMBER: builtins.int
     DEBUG_INFO_FIELD_NUMBER: builtins.int
     HINT_FIELD_NUMBER: builtins.int
+    LABEL_FIELD_NUMBER: builtins.int
     content: builtins.bytes
     """The file itself, if the whole message stays within 64 MiB."""
     digest: builtins.str
@@ -398,6 +407,8 @@ class CompileRequest(google.protobuf.message.Message):
     """
     hint: builtins.str
     """Remembers the result under this name for Recall: 64 lower-case hexadecimal digits."""
+    label: builtins.str
+    """What to call it in ListCompilations, such as a file's name. It is no part of the request's key."""
     @property
     def options(self) -> global___CompileOptions: ...
     @property
@@ -412,9 +423,10 @@ class CompileRequest(google.protobuf.message.Message):
         job: global___Job | None = ...,
         debug_info: builtins.bytes = ...,
         hint: builtins.str = ...,
+        label: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["content", b"content", "digest", b"digest", "input", b"input", "job", b"job", "options", b"options"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["background", b"background", "content", b"content", "debug_info", b"debug_info", "digest", b"digest", "hint", b"hint", "input", b"input", "job", b"job", "options", b"options"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["background", b"background", "content", b"content", "debug_info", b"debug_info", "digest", b"digest", "hint", b"hint", "input", b"input", "job", b"job", "label", b"label", "options", b"options"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["input", b"input"]) -> typing.Literal["content", "digest"] | None: ...
 
 global___CompileRequest = CompileRequest
@@ -571,6 +583,74 @@ class GetCompilationResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["compilation", b"compilation"]) -> None: ...
 
 global___GetCompilationResponse = GetCompilationResponse
+
+@typing.final
+class ListCompilationsRequest(google.protobuf.message.Message):
+    """Asks for the latest compilations."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ListCompilationsRequest = ListCompilationsRequest
+
+@typing.final
+class ListCompilationsResponse(google.protobuf.message.Message):
+    """The answer to ListCompilations."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COMPILATIONS_FIELD_NUMBER: builtins.int
+    @property
+    def compilations(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CompilationSummary]: ...
+    def __init__(
+        self,
+        *,
+        compilations: collections.abc.Iterable[global___CompilationSummary] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["compilations", b"compilations"]) -> None: ...
+
+global___ListCompilationsResponse = ListCompilationsResponse
+
+@typing.final
+class CompilationSummary(google.protobuf.message.Message):
+    """One compilation in a list."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    LABEL_FIELD_NUMBER: builtins.int
+    START_TIME_FIELD_NUMBER: builtins.int
+    CLUSTER_COUNT_FIELD_NUMBER: builtins.int
+    COMPILED_OP_COUNT_FIELD_NUMBER: builtins.int
+    HOST_OP_COUNT_FIELD_NUMBER: builtins.int
+    id: builtins.str
+    """As in Compilation."""
+    state: builtins.str
+    label: builtins.str
+    """The request's label, or else its function's name, if it has one."""
+    start_time: builtins.float
+    """When its work began, in seconds since 1970."""
+    cluster_count: builtins.int
+    compiled_op_count: builtins.int
+    host_op_count: builtins.int
+    def __init__(
+        self,
+        *,
+        id: builtins.str = ...,
+        state: builtins.str = ...,
+        label: builtins.str = ...,
+        start_time: builtins.float = ...,
+        cluster_count: builtins.int = ...,
+        compiled_op_count: builtins.int = ...,
+        host_op_count: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cluster_count", b"cluster_count", "compiled_op_count", b"compiled_op_count", "host_op_count", b"host_op_count", "id", b"id", "label", b"label", "start_time", b"start_time", "state", b"state"]) -> None: ...
+
+global___CompilationSummary = CompilationSummary
 
 @typing.final
 class WatchCompilationRequest(google.protobuf.message.Message):

@@ -28,6 +28,11 @@ class KilnStub(object):
                 request_serializer=graphkiln_dot_v1_dot_kiln__pb2.GetCompilationRequest.SerializeToString,
                 response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.GetCompilationResponse.FromString,
                 )
+        self.ListCompilations = channel.unary_unary(
+                '/graphkiln.v1.Kiln/ListCompilations',
+                request_serializer=graphkiln_dot_v1_dot_kiln__pb2.ListCompilationsRequest.SerializeToString,
+                response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.ListCompilationsResponse.FromString,
+                )
         self.WatchCompilation = channel.unary_stream(
                 '/graphkiln.v1.Kiln/WatchCompilation',
                 request_serializer=graphkiln_dot_v1_dot_kiln__pb2.WatchCompilationRequest.SerializeToString,
@@ -96,6 +101,13 @@ class KilnServicer(object):
 
     def GetCompilation(self, request, context):
         """Returns a compilation as it is now. On NOT_FOUND, submit it again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListCompilations(self, request, context):
+        """Returns the latest compilations, newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -185,6 +197,11 @@ def add_KilnServicer_to_server(servicer, server):
                     servicer.GetCompilation,
                     request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.GetCompilationRequest.FromString,
                     response_serializer=graphkiln_dot_v1_dot_kiln__pb2.GetCompilationResponse.SerializeToString,
+            ),
+            'ListCompilations': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListCompilations,
+                    request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.ListCompilationsRequest.FromString,
+                    response_serializer=graphkiln_dot_v1_dot_kiln__pb2.ListCompilationsResponse.SerializeToString,
             ),
             'WatchCompilation': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchCompilation,
@@ -281,6 +298,23 @@ class Kiln(object):
         return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/GetCompilation',
             graphkiln_dot_v1_dot_kiln__pb2.GetCompilationRequest.SerializeToString,
             graphkiln_dot_v1_dot_kiln__pb2.GetCompilationResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListCompilations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/ListCompilations',
+            graphkiln_dot_v1_dot_kiln__pb2.ListCompilationsRequest.SerializeToString,
+            graphkiln_dot_v1_dot_kiln__pb2.ListCompilationsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

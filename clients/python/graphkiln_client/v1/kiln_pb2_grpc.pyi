@@ -40,6 +40,12 @@ class KilnStub:
     ]
     """Returns a compilation as it is now. On NOT_FOUND, submit it again."""
 
+    ListCompilations: grpc.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.ListCompilationsRequest,
+        graphkiln_client.v1.kiln_pb2.ListCompilationsResponse,
+    ]
+    """Returns the latest compilations, newest first."""
+
     WatchCompilation: grpc.UnaryStreamMultiCallable[
         graphkiln_client.v1.kiln_pb2.WatchCompilationRequest,
         graphkiln_client.v1.kiln_pb2.WatchCompilationResponse,
@@ -122,6 +128,12 @@ class KilnAsyncStub:
         graphkiln_client.v1.kiln_pb2.GetCompilationResponse,
     ]
     """Returns a compilation as it is now. On NOT_FOUND, submit it again."""
+
+    ListCompilations: grpc.aio.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.ListCompilationsRequest,
+        graphkiln_client.v1.kiln_pb2.ListCompilationsResponse,
+    ]
+    """Returns the latest compilations, newest first."""
 
     WatchCompilation: grpc.aio.UnaryStreamMultiCallable[
         graphkiln_client.v1.kiln_pb2.WatchCompilationRequest,
@@ -209,6 +221,14 @@ class KilnServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[graphkiln_client.v1.kiln_pb2.GetCompilationResponse, collections.abc.Awaitable[graphkiln_client.v1.kiln_pb2.GetCompilationResponse]]:
         """Returns a compilation as it is now. On NOT_FOUND, submit it again."""
+
+    @abc.abstractmethod
+    def ListCompilations(
+        self,
+        request: graphkiln_client.v1.kiln_pb2.ListCompilationsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[graphkiln_client.v1.kiln_pb2.ListCompilationsResponse, collections.abc.Awaitable[graphkiln_client.v1.kiln_pb2.ListCompilationsResponse]]:
+        """Returns the latest compilations, newest first."""
 
     @abc.abstractmethod
     def WatchCompilation(

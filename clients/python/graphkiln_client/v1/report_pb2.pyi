@@ -30,10 +30,19 @@ class Report(google.protobuf.message.Message):
     KEPT_FIELD_NUMBER: builtins.int
     FUNCTION_FIELD_NUMBER: builtins.int
     CONTROL_EDGES_FIELD_NUMBER: builtins.int
+    GROUPS_FIELD_NUMBER: builtins.int
+    COMPILED_FLOPS_FIELD_NUMBER: builtins.int
+    HOST_FLOPS_FIELD_NUMBER: builtins.int
+    UNSIZED_OP_COUNT_FIELD_NUMBER: builtins.int
     compiled_op_count: builtins.int
     """How many of the submitted ops that do work are inside a cluster."""
     function: builtins.str
     """For a function request, its name in the rewritten graph's library."""
+    compiled_flops: builtins.float
+    """Estimated floating-point operations of one run, inside the clusters and outside them."""
+    host_flops: builtins.float
+    unsized_op_count: builtins.int
+    """How many ops have shapes that are not known, so that those estimates are too low."""
     @property
     def clusters(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Cluster]: ...
     @property
@@ -52,6 +61,10 @@ class Report(google.protobuf.message.Message):
     def control_edges(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ControlEdge]:
         """The control edges that cross the boundary of a cluster or of an encapsulated group."""
 
+    @property
+    def groups(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___HostGroup]:
+        """The host ops by the user's source line and by reason, the costliest first."""
+
     def __init__(
         self,
         *,
@@ -63,10 +76,79 @@ class Report(google.protobuf.message.Message):
         kept: collections.abc.Iterable[builtins.str] | None = ...,
         function: builtins.str = ...,
         control_edges: collections.abc.Iterable[global___ControlEdge] | None = ...,
+        groups: collections.abc.Iterable[global___HostGroup] | None = ...,
+        compiled_flops: builtins.float = ...,
+        host_flops: builtins.float = ...,
+        unsized_op_count: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "compiled_op_count", b"compiled_op_count", "control_edges", b"control_edges", "feeds", b"feeds", "fetches", b"fetches", "function", b"function", "host_ops", b"host_ops", "kept", b"kept"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "compiled_flops", b"compiled_flops", "compiled_op_count", b"compiled_op_count", "control_edges", b"control_edges", "feeds", b"feeds", "fetches", b"fetches", "function", b"function", "groups", b"groups", "host_flops", b"host_flops", "host_ops", b"host_ops", "kept", b"kept", "unsized_op_count", b"unsized_op_count"]) -> None: ...
 
 global___Report = Report
+
+@typing.final
+class HostGroup(google.protobuf.message.Message):
+    """The host ops that one line of the user's program makes, and that stay out for one reason."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: builtins.int
+    CODE_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    CURE_FIELD_NUMBER: builtins.int
+    HOST_OPS_FIELD_NUMBER: builtins.int
+    CLUSTERS_BEFORE_FIELD_NUMBER: builtins.int
+    CLUSTERS_AFTER_FIELD_NUMBER: builtins.int
+    CROSSING_BYTES_FIELD_NUMBER: builtins.int
+    UNSIZED_TENSOR_COUNT_FIELD_NUMBER: builtins.int
+    FLOPS_FIELD_NUMBER: builtins.int
+    CONSEQUENCES_FIELD_NUMBER: builtins.int
+    code: builtins.str
+    """As in HostOp."""
+    reason: builtins.str
+    cure: builtins.str
+    """What to change, as a sentence."""
+    crossing_bytes: builtins.int
+    """What passes between it and clusters in one run, and how many more tensors of unknown size do."""
+    unsized_tensor_count: builtins.int
+    flops: builtins.float
+    """Estimated floating-point operations of its own ops."""
+    @property
+    def source(self) -> global___Frame:
+        """The innermost frame that is not a library's; unset if the input had no debug info."""
+
+    @property
+    def host_ops(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Positions among the report's `host_ops`."""
+
+    @property
+    def clusters_before(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The clusters that it splits: those that run before it and feed it, and those that wait for it."""
+
+    @property
+    def clusters_after(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def consequences(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Positions among `groups` of those that stay on the host because of this one."""
+
+    def __init__(
+        self,
+        *,
+        source: global___Frame | None = ...,
+        code: builtins.str = ...,
+        reason: builtins.str = ...,
+        cure: builtins.str = ...,
+        host_ops: collections.abc.Iterable[builtins.int] | None = ...,
+        clusters_before: collections.abc.Iterable[builtins.str] | None = ...,
+        clusters_after: collections.abc.Iterable[builtins.str] | None = ...,
+        crossing_bytes: builtins.int = ...,
+        unsized_tensor_count: builtins.int = ...,
+        flops: builtins.float = ...,
+        consequences: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["source", b"source"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["clusters_after", b"clusters_after", "clusters_before", b"clusters_before", "code", b"code", "consequences", b"consequences", "crossing_bytes", b"crossing_bytes", "cure", b"cure", "flops", b"flops", "host_ops", b"host_ops", "reason", b"reason", "source", b"source", "unsized_tensor_count", b"unsized_tensor_count"]) -> None: ...
+
+global___HostGroup = HostGroup
 
 @typing.final
 class ControlEdge(google.protobuf.message.Message):
