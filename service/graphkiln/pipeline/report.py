@@ -14,9 +14,8 @@ from graphkiln_client.v1 import report_pb2
 
 
 def describe(work: Work, function_names: Mapping[Graph, str]) -> report_pb2.Report:
-    graph, placed, guards, refusals = work.graph, work.placed, work.guards, work.refusals
     report = report_pb2.Report()
-    for each in placed:
+    for each in work.placed:
         if each.cluster.subgraph.body not in function_names:
             continue
         report.clusters.append(_cluster(each, function_names))
@@ -24,15 +23,24 @@ def describe(work: Work, function_names: Mapping[Graph, str]) -> report_pb2.Repo
             node.op not in kinds.PLUMBING for node in _submitted(each.cluster.subgraph.members)
         )
     report.control_edges.extend(_control_edges(work, function_names))
-    guarded = {check: node for node, checks in guards.items() for check in checks}
-    for node in _on_host(graph, {each.call for each in placed}):
-        if node in guarded:
-            reason = f"It checks the inputs of {guarded[node]}, which XLA's kernel would not do."
-            report.host_ops.append(_host_op(node, Refusal("guard", reason)))
-        elif node.op not in kinds.PLUMBING and not node.origin.added and node in refusals:
-            report.host_ops.append(_host_op(node, refusals[node]))
+    for node, refusal in host_nodes(work).items():
+        report.host_ops.append(_host_op(node, refusal))
+        if refusal.code != "guard":
             report.host_ops[-1].node = work.submitted_names.get(node, node.name)
     return report
+
+
+def host_nodes(work: Work) -> dict[Node, Refusal]:
+    """The nodes of the rewritten graph that the report's `host_ops` describe, in their order."""
+    guarded = {check: node for node, checks in work.guards.items() for check in checks}
+    found = {}
+    for node in _on_host(work.graph, {each.call for each in work.placed}):
+        if node in guarded:
+            reason = f"It checks the inputs of {guarded[node]}, which XLA's kernel would not do."
+            found[node] = Refusal("guard", reason, guarded[node])
+        elif node.op not in kinds.PLUMBING and not node.origin.added and node in work.refusals:
+            found[node] = work.refusals[node]
+    return found
 
 
 def _control_edges(

@@ -42,7 +42,7 @@ class Report(google.protobuf.message.Message):
     """Estimated floating-point operations of one run, inside the clusters and outside them."""
     host_flops: builtins.float
     unsized_op_count: builtins.int
-    """How many ops have shapes that are not known, so that those estimates are too low."""
+    """How many ops have shapes or trip counts that are not known, so that those estimates are too low."""
     @property
     def clusters(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Cluster]: ...
     @property
@@ -102,8 +102,11 @@ class HostGroup(google.protobuf.message.Message):
     UNSIZED_TENSOR_COUNT_FIELD_NUMBER: builtins.int
     FLOPS_FIELD_NUMBER: builtins.int
     CONSEQUENCES_FIELD_NUMBER: builtins.int
+    SCOPE_FIELD_NUMBER: builtins.int
     code: builtins.str
-    """As in HostOp."""
+    """Those of its leading op, which is the first of `host_ops`. Ops of the same line that stay out
+    only because of that one are in the group too, whatever their own codes.
+    """
     reason: builtins.str
     cure: builtins.str
     """What to change, as a sentence."""
@@ -112,6 +115,8 @@ class HostGroup(google.protobuf.message.Message):
     unsized_tensor_count: builtins.int
     flops: builtins.float
     """Estimated floating-point operations of its own ops."""
+    scope: builtins.str
+    """The name scope that its ops share, where `source` is unset. Empty for the top level."""
     @property
     def source(self) -> global___Frame:
         """The innermost frame that is not a library's; unset if the input had no debug info."""
@@ -128,7 +133,9 @@ class HostGroup(google.protobuf.message.Message):
     def clusters_after(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
     def consequences(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """Positions among `groups` of those that stay on the host because of this one."""
+        """Positions among `groups` of those that stay on the host because of this one.
+        They come after every root cause, and have no consequences of their own.
+        """
 
     def __init__(
         self,
@@ -144,9 +151,10 @@ class HostGroup(google.protobuf.message.Message):
         unsized_tensor_count: builtins.int = ...,
         flops: builtins.float = ...,
         consequences: collections.abc.Iterable[builtins.int] | None = ...,
+        scope: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["source", b"source"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["clusters_after", b"clusters_after", "clusters_before", b"clusters_before", "code", b"code", "consequences", b"consequences", "crossing_bytes", b"crossing_bytes", "cure", b"cure", "flops", b"flops", "host_ops", b"host_ops", "reason", b"reason", "source", b"source", "unsized_tensor_count", b"unsized_tensor_count"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clusters_after", b"clusters_after", "clusters_before", b"clusters_before", "code", b"code", "consequences", b"consequences", "crossing_bytes", b"crossing_bytes", "cure", b"cure", "flops", b"flops", "host_ops", b"host_ops", "reason", b"reason", "scope", b"scope", "source", b"source", "unsized_tensor_count", b"unsized_tensor_count"]) -> None: ...
 
 global___HostGroup = HostGroup
 
