@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import PlainTextResponse, RedirectResponse, StreamingResponse
+from fastapi.responses import PlainTextResponse, StreamingResponse
 from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from google.protobuf import json_format
@@ -25,6 +25,7 @@ from graphkiln.api.bodies import read_body
 from graphkiln.api.calls import REQUEST_ID_KEY, Calls, stopping
 from graphkiln.api.limits import MAX_HEAD_BYTES, MAX_MESSAGE_BYTES, check_size
 from graphkiln.api.messages import listed_passes
+from graphkiln.api.page.routes import add_page
 from graphkiln.api.queries import CompileQuery, ExtractQuery, GraphQuery, InspectQuery
 from graphkiln.api.rendering import JsonRenderer
 from graphkiln.api.schemas import json_content
@@ -66,6 +67,7 @@ def create_app(calls: Calls, registry: CollectorRegistry) -> FastAPI:
     )
     app.include_router(api)
     app.include_router(_operator_routes(calls, registry))
+    add_page(app)
     app.add_middleware(_RequestIds)
     if calls.tokens:
         _describe_tokens(app.openapi())
@@ -233,10 +235,6 @@ def _api_routes(calls: Calls) -> APIRouter:
 
 def _operator_routes(calls: Calls, registry: CollectorRegistry) -> APIRouter:
     router = APIRouter(default_response_class=PlainTextResponse)
-
-    @router.get("/", include_in_schema=False)
-    async def home() -> Response:
-        return RedirectResponse("docs")
 
     @router.get("/healthz")
     async def healthz() -> str:

@@ -23,7 +23,7 @@ _HOST_REASONS = (
     *("too_small", "unknown_op"),
 )
 _PASSES = ("read", *PASSES)
-_STAGES = ("read", *dict.fromkeys(each.stage for each in PASSES.values()), "lower", "write")
+_STAGES = ("read", *dict.fromkeys(each.stage for each in PASSES.values()), "lower", "write", "draw")
 _OTHER = "other"
 
 

@@ -98,8 +98,11 @@ def find_compilation(store: Store, table: str, key: str) -> kiln_pb2.Compilation
 
 
 def blobs_of(compilation: kiln_pb2.Compilation) -> set[str]:
-    dumps = (each.after_digest for each in compilation.passes if each.after_digest)
-    return {compilation.graph_digest, *dumps, *(each.digest for each in compilation.artifacts)}
+    digests = {compilation.graph_digest, compilation.drawing_digest}
+    digests.update(each.digest for each in compilation.artifacts)
+    for run in compilation.passes:
+        digests |= {run.after_digest, run.drawing_digest}
+    return digests - {""}
 
 
 def find_specialization(store: Store, key: str) -> bytes | None:

@@ -47,16 +47,25 @@ class RewriteGraph:
         debug_info = _read(store, self.debug_info_digest) if self.debug_info_digest else b""
         lowerings = records.StoredLowerings(store, self.build)
         rewrite = pipeline.rewrite(data, self.options, lowerings, progress, debug_info)
+
+        def put(blob: bytes | None) -> str:
+            return "" if blob is None else store.put_blob(blob)
+
         result = kiln_pb2.Compilation(
-            graph_digest=store.put_blob(rewrite.graph),
+            graph_digest=put(rewrite.graph),
+            drawing_digest=put(rewrite.drawing),
             report=rewrite.report,
             seconds=rewrite.seconds,
         )
         before = ""
         for run in rewrite.passes:
-            after = "" if run.graph is None else store.put_blob(run.graph)
+            after = put(run.graph)
             result.passes.add(
-                name=run.name, seconds=run.seconds, before_digest=before, after_digest=after
+                name=run.name,
+                seconds=run.seconds,
+                before_digest=before,
+                after_digest=after,
+                drawing_digest=put(run.drawing),
             )
             before = after
         for program in rewrite.programs:

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import logging
 import pkgutil
 import time
 from collections import defaultdict
@@ -18,12 +19,15 @@ from graphkiln.options import Options
 from graphkiln.pass_list import PASSES, Step
 from graphkiln.passes.expand import attach_bodies
 from graphkiln.passes.select import Selection, select
+from graphkiln.pipeline.drawing import Drawing, steps_before_drawing
 from graphkiln.pipeline.growth import Growth
 from graphkiln.pipeline.lowering import Lowered, LoweringCache
 from graphkiln.pipeline.report import describe
 from graphkiln.pipeline.work import Work
 from graphkiln.tf_bridge import definitions
 from graphkiln_client.v1 import report_pb2
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class PassRun:
     seconds: float
     graph: bytes | None
     """The GraphDef after it, if the request asked for dumps."""
+    drawing: bytes | None
+    """Of that graph."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,8 @@ class Rewrite:
     """By stage."""
     passes: list[PassRun] = field(default_factory=list)
     """In order, beginning with `read`."""
+    drawing: bytes | None = None
+    """Of the ops and their clusters, for the web page."""
 
 
 @contextlib.contextmanager
@@ -85,9 +93,30 @@ def rewrite(
         yield
         elapsed = time.perf_counter() - started
         seconds[stage] += elapsed
-        dump = _write(work, request, Exporter()) if options.dump_passes else None
-        growth.count_dump(dump or b"")
-        runs.append(PassRun(name, elapsed, dump))
+        dump = drawn = None
+        if options.dump_passes:
+            dump = _write(work, request, Exporter())
+            growth.count_dump(dump)
+            with drawing_if_possible():
+                drawn = Drawing(work, open_clusters=False).serialize()
+            growth.count_dump(drawn or b"")
+        runs.append(PassRun(name, elapsed, dump, drawn))
+
+    @contextlib.contextmanager
+    def drawing_if_possible() -> Iterator[None]:
+        """A job needs its result, and no picture of it."""
+        started = time.perf_counter()
+        try:
+            yield
+        except Exception:
+            _log.exception("The graph could not be drawn.")
+        seconds["draw"] += time.perf_counter() - started
+
+    def run(steps: list[Step]) -> None:
+        for step in steps:
+            with timed(step.name, PASSES[step.name].stage):
+                run_pass(work, step)
+                growth.check_graph(step.name)
 
     with timed("read", "read"):
         request = read_input(data, options)
@@ -96,10 +125,13 @@ def rewrite(
         work, selection = read_work(request, options)
         work.cache, work.progress = cache, progress
         growth = Growth(work.graph)
-    for step in options.steps():
-        with timed(step.name, PASSES[step.name].stage):
-            run_pass(work, step)
-            growth.check_graph(step.name)
+    steps = options.steps()
+    drawn_after = steps_before_drawing(steps)
+    drawing = marked = None
+    run(steps[:drawn_after])
+    with drawing_if_possible():
+        drawing = Drawing(work, open_clusters=True)
+    run(steps[drawn_after:])
     if "cluster" in seconds:
         seconds["cluster"] -= work.lowering_seconds
         seconds["lower"] = work.lowering_seconds
@@ -120,7 +152,11 @@ def rewrite(
         if each.call.name in named
     ]
     seconds["write"] = time.perf_counter() - started
-    return Rewrite(graph, report, programs, dict(seconds), runs)
+    if drawing:
+        with drawing_if_possible():
+            drawing.mark(work, report)
+            marked = drawing.serialize()
+    return Rewrite(graph, report, programs, dict(seconds), runs, marked)
 
 
 def read_work(request: Input, options: Options) -> tuple[Work, Selection]:
