@@ -102,6 +102,7 @@ class CompileQuery(_SubgraphQuery, _LoweringQuery):
     layout: str = Field(Options.layout, description="`plain` or `stacked`.")
     artifact: list[str] = Field([], description="`hlo`, `optimized_hlo`, `ptx` or `costs`.")
     gpu_description: str = Field("", description="XLA's GpuTargetConfigProto, as text.")
+    label: str = Field("", description="What to call it in the list of compilations.")
     wait: bool = Field(True, description="If false, answer 202 at once and work in the background.")
 
     def options(self, offered: Sequence[str]) -> Options:

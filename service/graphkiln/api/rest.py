@@ -110,13 +110,22 @@ def _api_routes(calls: Calls) -> APIRouter:
         options = query.options(service.target_names)
         job = kiln_pb2.Job(gpu=query.gpu_description)
         digest = await _upload(request)
+        work = service.compile(digest, options, not query.wait, job=job, label=query.label)
         if query.wait:
-            work = service.compile(digest, options, background=False, job=job)
             return await answer(await _while_connected(request, work))
-        compilation = await service.compile(digest, options, background=True, job=job)
+        compilation = await work
         response = await answer(compilation, HTTPStatus.ACCEPTED)
         response.headers["Location"] = f"/v1/compilations/{compilation.id}"
         return response
+
+    @router.get(
+        "/compilations",
+        name="ListCompilations",
+        responses={200: json_content(kiln_pb2.ListCompilationsResponse.DESCRIPTOR)},
+    )
+    async def list_compilations(request: Request) -> Response:
+        """Returns the latest compilations, newest first."""
+        return await answer(await _service_of(request).compilations.latest())
 
     @router.get("/compilations/{id}", name="GetCompilation", responses={200: _COMPILATION})
     async def get_compilation(request: Request, id: str) -> Response:

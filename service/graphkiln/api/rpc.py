@@ -40,6 +40,7 @@ class Servicer(KilnServicer):
                 job=request.job,
                 debug_info=request.debug_info,
                 hint=request.hint,
+                label=request.label,
             )
             return pb.CompileResponse(compilation=compilation)
 
@@ -49,6 +50,12 @@ class Servicer(KilnServicer):
         async with _serving(self._calls, "GetCompilation", context) as service:
             compilation = await service.compilations.get(request.id)
             return pb.GetCompilationResponse(compilation=compilation)
+
+    async def ListCompilations(
+        self, request: pb.ListCompilationsRequest, context: _Context
+    ) -> pb.ListCompilationsResponse:
+        async with _serving(self._calls, "ListCompilations", context) as service:
+            return await service.compilations.latest()
 
     async def WatchCompilation(
         self, request: pb.WatchCompilationRequest, context: _Context

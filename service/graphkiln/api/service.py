@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from dataclasses import replace
 
 from google.protobuf.message import DecodeError
@@ -18,7 +18,7 @@ from graphkiln.api.messages import (
     options_from,
 )
 from graphkiln.api.settings import Settings
-from graphkiln.compiler.targets import NO_TARGET, TARGETS
+from graphkiln.compiler.targets import CPU, NO_TARGET, TARGETS
 from graphkiln.errors import InvalidInput, NotFound
 from graphkiln.inspection.stages import STAGES
 from graphkiln.ir import protos
@@ -31,8 +31,8 @@ from graphkiln.jobs.functions import Functions
 from graphkiln.jobs.hints import Hints
 from graphkiln.jobs.layouts import check_stacks
 from graphkiln.jobs.metrics import JobMetrics
-from graphkiln.jobs.routes import offered_targets, plan_routes
-from graphkiln.jobs.submission import Submission
+from graphkiln.jobs.routes import Route, offered_targets, plan_routes
+from graphkiln.jobs.submission import LONGEST_LABEL, Submission
 from graphkiln.jobs.warm_up import warm_up
 from graphkiln.options import Options, check_choice, check_layout
 from graphkiln.specs import Spec
@@ -71,6 +71,8 @@ class Service:
         self._shared = shared or _Shared(settings)
         self.max_input_bytes: int = settings.max_input_size
         self.registry = self._shared.registry
+        # A fleet's workers join in any order, and a job that is refused the default gives up.
+        self._awaited_targets = [CPU] if settings.scheduler else []
         self._cache = self._shared.cache.for_tenant(tenant)
         self._engine = self._cache.engine
         metrics = self._cache.metrics
@@ -95,7 +97,10 @@ class Service:
 
     @property
     def target_names(self) -> list[str]:
-        return offered_targets(self._engine.offers)
+        return offered_targets(self._engine.offers, self._awaited_targets)
+
+    def _routes(self, targets: Sequence[str], job: kiln_pb2.Job) -> tuple[Route, ...]:
+        return plan_routes(self._engine.offers, targets, job, self._awaited_targets)
 
     def targets(self) -> kiln_pb2.ListTargetsResponse:
         return kiln_pb2.ListTargetsResponse(
@@ -151,17 +156,20 @@ class Service:
         job: kiln_pb2.Job | None = None,
         debug_info: bytes = b"",
         hint: str = "",
+        label: str = "",
     ) -> kiln_pb2.Compilation:
         check_digest(input_digest)
         if hint:
             check_digest(hint)
+        if len(label) > LONGEST_LABEL:
+            raise InvalidInput(f"The label is longer than {LONGEST_LABEL} characters.")
         if len(debug_info) > _MOST_BYTES_WITHOUT_A_THREAD:
             await asyncio.to_thread(_check_debug_info, debug_info)
         elif debug_info:
             _check_debug_info(debug_info)
         targets = options.targets or [NO_TARGET]
-        routes = plan_routes(self._engine.offers, targets, job or kiln_pb2.Job())
-        submission = Submission(input_digest, options, routes, debug_info, hint)
+        routes = self._routes(targets, job or kiln_pb2.Job())
+        submission = Submission(input_digest, options, routes, debug_info, hint, label)
         # Its first task would be refused only after the caller had been told that all is well.
         if background and await self._is_new(submission):
             self._shared.engine.check_room()
@@ -204,7 +212,7 @@ class Service:
             check_stacks(request.stacks, specs)
         elif request.stacks:
             raise InvalidInput("Stacks need the layout `stacked`.")
-        routes = plan_routes(self._engine.offers, request.targets, request.job)
+        routes = self._routes(request.targets, request.job)
         return await self._builder.specialize(request, routes, extras_from(request.artifacts))
 
     async def inspect(
@@ -229,7 +237,7 @@ class Service:
             replace(options, policy="all"),
             tuple(sorted(request.constants)),
             tuple(stage for stage in STAGES if stage in request.stages),
-            plan_routes(self._engine.offers, options.targets or [NO_TARGET], kiln_pb2.Job()),
+            self._routes(options.targets or [NO_TARGET], kiln_pb2.Job()),
         )
 
     async def extract(

@@ -2,108 +2,27 @@
 
 import asyncio
 import contextlib
-import logging
-from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable
 
-from graphkiln.errors import KilnError, NotFound, quoted
+from graphkiln.errors import NotFound, quoted
 from graphkiln.jobs import keys, notes
 from graphkiln.jobs.builder import Builder
-from graphkiln.jobs.cache import Cache
-from graphkiln.jobs.engine import Progress
-from graphkiln.jobs.failures import JobError, describe
+from graphkiln.jobs.failures import JobError
 from graphkiln.jobs.hints import Hints
+from graphkiln.jobs.history import History
+from graphkiln.jobs.job import Job
 from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.recent import Recent
 from graphkiln.jobs.results import Results
-from graphkiln.jobs.single_flight import SharedTask
-from graphkiln.jobs.submission import Submission
+from graphkiln.jobs.submission import LONGEST_LABEL, Submission
 from graphkiln.store.digests import is_digest
 from graphkiln.store.store import StoreUnavailable
-from graphkiln_client.v1.kiln_pb2 import Compilation, Error
+from graphkiln_client.v1.kiln_pb2 import Compilation, CompilationSummary, ListCompilationsResponse
 
 _MOST_FAILURES_KEPT = 1000
 _POLL_SECONDS = 0.5
-
-_log = logging.getLogger(__name__)
-
-_Work = Callable[[Progress], Coroutine[Any, Any, Compilation]]
-
-
-class _Job:
-    """Keeps a note in the store, from which other front ends learn how it stands."""
-
-    def __init__(self, plan: keys.Plan, cache: Cache, work: _Work) -> None:
-        self.status = Compilation(id=plan.key, state="queued")
-        self.began = False
-        self.ended = False
-        self.changed = asyncio.Event()
-        self.announced = asyncio.Event()
-        self.background_requests = 0
-        self._plan = plan
-        self._cache = cache
-        self._writing_note = asyncio.Lock()
-        self._result_noted = False
-        self._stopping = False
-        self.shared = SharedTask(self._run(work))
-        self.shared.task.add_done_callback(self._end)
-        self.heartbeat = asyncio.create_task(self._beat())
-
-    def stop(self) -> None:
-        """For a server that is stopping, which is not its caller's wish."""
-        self._stopping = True
-        self.shared.task.cancel()
-
-    async def _run(self, work: _Work) -> Compilation:
-        async with self._cache.writing():
-            await self._note(self.status)
-            self.began = True
-            self.announced.set()
-            result = await work(self._report)
-            # The workers' records hold the result, so it is not lost with this note.
-            await self._note_if_possible(result)
-            return result
-
-    async def _beat(self) -> None:
-        ended = False
-        while not ended:
-            await asyncio.wait([self.shared.task], timeout=notes.HEARTBEAT_SECONDS)
-            ended = self.ended
-            await self._note_if_possible(self.status)
-
-    async def _note(self, status: Compilation) -> None:
-        async with self._writing_note:
-            if not self._result_noted:
-                await asyncio.to_thread(notes.write, self._cache.store, self._plan, status)
-                self._result_noted = status.state not in notes.UNFINISHED
-
-    async def _note_if_possible(self, status: Compilation) -> None:
-        try:
-            await self._note(status)
-        except KilnError as error:
-            _log.warning("A compilation's state was not stored. %s", error)
-
-    def _report(self, stage: str) -> None:
-        if stage != self.status.stage:
-            self._publish(Compilation(id=self.status.id, state="running", stage=stage))
-
-    def _end(self, task: asyncio.Task[Compilation]) -> None:
-        self.ended = True
-        self.announced.set()
-        if task.cancelled() and self._stopping:
-            self._publish(notes.abandoned(self.status.id))
-        elif task.cancelled():
-            error = Error(code="CANCELLED", message="The compilation was cancelled.")
-            self._publish(Compilation(id=self.status.id, state="cancelled", error=error))
-        elif failure := task.exception():
-            self._publish(Compilation(id=self.status.id, state="failed", error=describe(failure)))
-        else:
-            self._publish(task.result())
-
-    def _publish(self, status: Compilation) -> None:
-        self.status = status
-        self.changed.set()
-        self.changed = asyncio.Event()
+_MOST_LOOKUPS_FOR_LISTS = 4
+"""At a time, so that lists leave the store's threads to other calls."""
 
 
 class Compilations:
@@ -114,9 +33,11 @@ class Compilations:
         self._builder = builder
         self._cache = builder.cache
         self._results = Results(builder.cache)
+        self._history = History(builder.cache.store)
+        self._listing = asyncio.Semaphore(_MOST_LOOKUPS_FOR_LISTS)
         self._lookups = metrics.cache_lookups
         self._seconds_saved = metrics.compile_seconds_saved
-        self._running: dict[str, _Job] = {}
+        self._running: dict[str, Job] = {}
         self._heartbeats: set[asyncio.Task[None]] = set()
         self._failed: Recent[Compilation] = Recent(_MOST_FAILURES_KEPT)
 
@@ -157,11 +78,36 @@ class Compilations:
         return accepted
 
     async def get(self, key: str) -> Compilation:
+        if (found := await self._find(key, self._results.status)) is None:
+            raise NotFound(f"There is no compilation {quoted(key)}, or it has been evicted.")
+        return found
+
+    async def latest(self) -> ListCompilationsResponse:
+        """Those that took work. A hit adds nothing, since that would cost it a write."""
+        summaries = await asyncio.gather(*map(self._summary, await self._history.latest()))
+        return ListCompilationsResponse(compilations=[each for each in summaries if each])
+
+    async def _summary(self, entry: CompilationSummary) -> CompilationSummary | None:
+        async with self._listing:
+            found = await self._find(entry.id, self._results.peek)
+        return found and CompilationSummary(
+            id=entry.id,
+            state=found.state,
+            label=entry.label or found.report.function[:LONGEST_LABEL],
+            start_time=entry.start_time,
+            cluster_count=len(found.report.clusters),
+            compiled_op_count=found.report.compiled_op_count,
+            host_op_count=len(found.report.host_ops),
+        )
+
+    async def _find(
+        self, key: str, look_up: Callable[[str], Awaitable[Compilation | None]]
+    ) -> Compilation | None:
         if key in self._running:
             return self._running[key].status
         failed = self._failed.get(key)
         try:
-            stored = await self._results.status(key) if is_digest(key) else None
+            stored = await look_up(key) if is_digest(key) else None
         except StoreUnavailable:
             if failed is None:
                 raise
@@ -169,9 +115,7 @@ class Compilations:
         # Another front end may have done it since it failed here.
         if stored is not None and (failed is None or stored.state == "succeeded"):
             return stored
-        if failed is not None:
-            return failed
-        raise NotFound(f"There is no compilation {quoted(key)}, or it has been evicted.")
+        return failed
 
     async def result(self, key: str) -> Compilation:
         compilation = await self.get(key)
@@ -216,13 +160,19 @@ class Compilations:
                 await job.shared.task
         await asyncio.gather(*self._heartbeats)
 
-    def _joinable(self, key: str) -> _Job | None:
+    def _joinable(self, key: str) -> Job | None:
         job = self._running.get(key)
         return job if job is not None and job.shared.joinable else None
 
-    def _start(self, plan: keys.Plan, submission: Submission) -> _Job:
+    def _start(self, plan: keys.Plan, submission: Submission) -> Job:
         key = plan.key
-        job = _Job(plan, self._cache, lambda report: self._builder.compile(key, submission, report))
+        label = submission.label or submission.options.function[:LONGEST_LABEL]
+        job = Job(
+            plan,
+            self._cache,
+            lambda: self._history.add(key, label),
+            lambda report: self._builder.compile(key, submission, report),
+        )
         job.shared.task.add_done_callback(lambda _: self._retire(key, job))
         self._heartbeats.add(job.heartbeat)
         job.heartbeat.add_done_callback(self._heartbeats.discard)
@@ -230,7 +180,7 @@ class Compilations:
         self._failed.drop(key)
         return job
 
-    def _retire(self, key: str, job: _Job) -> None:
+    def _retire(self, key: str, job: Job) -> None:
         if self._running.get(key) is not job:
             return
         del self._running[key]

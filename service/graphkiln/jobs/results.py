@@ -48,23 +48,15 @@ class Results:
 
     async def status(self, key: str) -> Compilation | None:
         """The result, or else what the front end that took the request last said of it."""
-        note, result = None, self._remembered(key)
-        if result is None:
-            note, result = await self._read(key)
-        if result is not None:
-            compilation = Compilation()
-            compilation.CopyFrom(result.compilation)
-            compilation.cached = False
-            failures = note.status.failures if note else ()
-            failed = {(each.cluster, each.target): each for each in failures}
-            if all(pair in failed for pair in result.lacking):
-                compilation.failures.extend(failed[pair] for pair in result.lacking)
-                return compilation
-        if note is None:
-            return await asyncio.to_thread(
-                records.find_compilation, self._store, records.RESULTS, key
-            )
-        return None if note.status.state == "succeeded" else note.status
+        result = self._remembered(key)
+        note, result = (None, result) if result else await self._read(key)
+        if note or result:
+            return _status(note, result)
+        return await asyncio.to_thread(records.find_compilation, self._store, records.RESULTS, key)
+
+    async def peek(self, key: str) -> Compilation | None:
+        """`status` for a list, which must not keep what it shows from being evicted."""
+        return await asyncio.to_thread(lambda: _status(*_read(self._store.peeking(), key)))
 
     def _remembered(self, key: str) -> Result | None:
         result = self._cache.results.get((self._cache.tenant, key))
@@ -76,12 +68,7 @@ class Results:
         return (await self._read(key))[1]
 
     async def _read(self, key: str) -> tuple[notes.Note | None, Result | None]:
-        def read() -> tuple[notes.Note | None, Result | None]:
-            store = self._store.watching()
-            note = notes.read(store, key)
-            return note, note and _assemble(store, note)
-
-        note, result = await asyncio.to_thread(read)
+        note, result = await asyncio.to_thread(_read, self._store.watching(), key)
         recent, name = self._cache.results, (self._cache.tenant, key)
         if result is None or result.lacking:
             recent.drop(name)
@@ -91,6 +78,24 @@ class Results:
                 result.compilation = earlier.compilation
             recent.put(name, result, result.compilation.ByteSize())
         return note, result
+
+
+def _read(store: Store, key: str) -> tuple[notes.Note | None, Result | None]:
+    note = notes.read(store, key)
+    return note, note and _assemble(store, note)
+
+
+def _status(note: notes.Note | None, result: Result | None) -> Compilation | None:
+    if result is not None:
+        failures = note.status.failures if note else ()
+        failed = {(each.cluster, each.target): each for each in failures}
+        if all(pair in failed for pair in result.lacking):
+            compilation = Compilation()
+            compilation.CopyFrom(result.compilation)
+            compilation.cached = False
+            compilation.failures.extend(failed[pair] for pair in result.lacking)
+            return compilation
+    return note.status if note and note.status.state != "succeeded" else None
 
 
 def _assemble(store: Store, note: notes.Note) -> Result | None:

@@ -29,21 +29,22 @@ class Route:
         return bool(self.tuners) and all(each.fingerprint != fingerprint for each in self.tuners)
 
 
-def offered_targets(offers: Sequence[Offer]) -> list[str]:
+def offered_targets(offers: Sequence[Offer], awaited: Sequence[str] = ()) -> list[str]:
     """All of them while there is no offer, as in a new fleet: any may be about to come."""
-    return list(dict.fromkeys(offer.target for offer in offers) or TARGETS)
+    offered = [offer.target for offer in offers]
+    return list(dict.fromkeys([*awaited, *offered]) if offered else TARGETS)
 
 
 def plan_routes(
-    offers: Sequence[Offer], targets: Sequence[str], job: kiln_pb2.Job
+    offers: Sequence[Offer], targets: Sequence[str], job: kiln_pb2.Job, awaited: Sequence[str] = ()
 ) -> tuple[Route, ...]:
-    """`targets` are names as a request has them. Refuses any that nobody offers."""
+    """`targets` are names as a request has them. One that nobody offers is wrong, unless `awaited`."""
     card = read_card(job.gpu) if job.gpu else None
     routes = []
-    for target in parse_targets(targets, offered_targets(offers)):
-        if not offers:
-            raise JobError("UNAVAILABLE", "No compile worker has joined yet. Try again.")
-        ahead = next(each for each in offers if each.target == target and not each.card)
+    for target in parse_targets(targets, offered_targets(offers, awaited)):
+        ahead = next((each for each in offers if each.target == target and not each.card), None)
+        if ahead is None:
+            raise JobError("UNAVAILABLE", f"No worker for {target} has joined yet. Try again.")
         tuners = tuple(each for each in offers if each.target == target and each.card)
         machine = Machine(ahead.fingerprint)
         if target == CPU:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from graphkiln.jobs.routes import Route
 from graphkiln.options import Options
 
+LONGEST_LABEL = 256
+
 
 @dataclass(frozen=True)
 class Submission:
@@ -14,3 +16,4 @@ class Submission:
     """One for each of the options' targets."""
     debug_info: bytes = b""
     hint: str = ""
+    label: str = ""

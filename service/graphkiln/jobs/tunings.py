@@ -13,10 +13,9 @@ import zipfile
 from pathlib import Path
 
 from graphkiln.jobs import records
-from graphkiln.store.digests import digest_of
+from graphkiln.store.digests import digest_of, timed_key
 from graphkiln.store.store import Store
 
-_TIME_DIGITS = 16
 _OVERLAP_NANOSECONDS = 600 * 10**9
 """An entry is named before it lands, and by another machine's clock."""
 
@@ -33,7 +32,7 @@ class Tunings:
 
     def fetch(self, store: Store) -> None:
         started = time.time_ns()
-        listed = store.record_keys(self._table, after=_key(self._read_until, b""))
+        listed = store.record_keys(self._table, since=self._read_until)
         lacking = [key for key in listed if key not in self._entries]
         entries = store.map(functools.partial(store.get_record, self._table), lacking)
         for entry in filter(None, entries):
@@ -52,7 +51,7 @@ class Tunings:
         with zipfile.ZipFile(entry, "w", zipfile.ZIP_DEFLATED) as archive:
             for name in sorted(new):
                 archive.write(self.directory / name, name)
-        key = _key(time.time_ns(), entry.getvalue())
+        key = timed_key(time.time_ns(), digest_of(entry.getvalue()))
         store.put_record(self._table, key, entry.getvalue())
         self._entries.add(key)
         self._shared_files |= new
@@ -62,8 +61,3 @@ class Tunings:
 def of_this_worker(fingerprint: str) -> Tunings:
     """The server deletes a GPU worker's temporary directory when the worker ends."""
     return Tunings(fingerprint, Path(tempfile.mkdtemp(prefix="tunings-")))
-
-
-def _key(nanoseconds: int, content: bytes) -> str:
-    """Sorts by time."""
-    return f"{nanoseconds:0{_TIME_DIGITS}x}{digest_of(content)[_TIME_DIGITS:]}"

@@ -6,6 +6,8 @@ import re
 
 from graphkiln.errors import InvalidInput, quoted
 
+TIME_DIGITS = 16
+
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
@@ -16,6 +18,11 @@ def digest_of(content: bytes) -> str:
 def key_of(**parts: object) -> str:
     """Hashes named parts, each of which has a JSON form."""
     return digest_of(json.dumps(parts, sort_keys=True).encode())
+
+
+def timed_key(nanoseconds: int, digest: str = "0" * 64) -> str:
+    """A key that sorts by time, and ends as `digest` does."""
+    return f"{nanoseconds:0{TIME_DIGITS}x}{digest[TIME_DIGITS:]}"
 
 
 def is_digest(text: str) -> bool:

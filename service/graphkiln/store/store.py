@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Self, TypeVar
 
 from graphkiln.errors import NotFound
-from graphkiln.store.digests import check_digest, digest_of, is_digest
+from graphkiln.store.digests import check_digest, digest_of, is_digest, timed_key
 from graphkiln.store.objects import UPLOADS, Objects, Stamp, StoreUnavailable, reporting_io_errors
 from graphkiln.store.places import FORMAT_VERSION, Place, tenant_prefix
 
@@ -53,6 +53,7 @@ class Store:
         self._prefix = ""
         self._checked_etags: dict[str, str | None] = {}
         self._stamps: dict[str, Stamp] | None = None
+        self._peeking = False
 
     def for_tenant(self, name: str) -> Self:
         """A view that shares no entry with another tenant's. The empty name is the root."""
@@ -71,6 +72,12 @@ class Store:
         """A view that notes what is read through it, for `looks_unchanged`."""
         view = copy.copy(self)
         view._stamps = None if self._objects.remote else {}
+        return view
+
+    def peeking(self) -> Self:
+        """A view that delays nothing's eviction, and whose `has_blob` hashes nothing."""
+        view = copy.copy(self)
+        view._peeking = True
         return view
 
     def looks_unchanged(self, most_files: int) -> bool:
@@ -148,8 +155,8 @@ class Store:
         path = self._path(_BLOBS, digest)
         self._watch(path)
         meta = self._objects.head(path)
-        if meta is None:
-            return False
+        if meta is None or self._peeking:
+            return meta is not None
         self._objects.mark_used(path)
         if meta["e_tag"] is not None and meta["e_tag"] == self._checked_etags.get(path):
             return True
@@ -173,12 +180,16 @@ class Store:
         if checksum != _checksum(key, value):
             self._discard(path)
             return None
-        self._objects.mark_used(path)
+        if not self._peeking:
+            self._objects.mark_used(path)
         return value
 
-    def record_keys(self, table: str, after: str) -> list[str]:
-        """The keys that sort after `after`. On S3, the others add nothing to the cost."""
-        listed = self._objects.list(self._prefix + table, self._path(table, after))
+    def delete_record(self, table: str, key: str) -> None:
+        self._objects.delete(self._path(table, key))
+
+    def record_keys(self, table: str, since: int) -> list[str]:
+        """A table's `timed_key`s, in order. On S3, earlier ones add nothing to the cost."""
+        listed = self._objects.list(self._prefix + table, self._path(table, timed_key(since)))
         return sorted(filter(is_digest, (each["path"].rpartition("/")[2] for each in listed)))
 
     def map(self, read: Callable[[A], B], items: Iterable[A]) -> list[B]:
