@@ -1,0 +1,66 @@
+// Which boxes are open. It keeps the number on view small enough to lay out at once.
+"use strict";
+
+const MOST_BOXES = 250;
+const BOXES_AT_FIRST = 20;
+
+class Unfolding {
+  constructor(root) {
+    this.root = root;
+    this.reset();
+  }
+
+  /** Opens the outer boxes for as long as the picture stays small. */
+  reset() {
+    /** The box whose contents are drawn: the root, unless the way to a node is too long to show. */
+    this.top = this.root;
+    /** The longest unused comes first. */
+    this.opened = new Set([this.root]);
+    const shown = [...this.root.children];
+    for (const box of shown) {
+      const isOnlyChild = box.parent.children.length === 1 && shown.length < BOXES_AT_FIRST;
+      const fits = box.kind !== "ends" && shown.length + box.children.length <= BOXES_AT_FIRST;
+      if (!box.children.length || !(isOnlyChild || fits)) continue;
+      this.opened.add(box);
+      shown.push(...box.children);
+    }
+  }
+
+  isOpen(box) {
+    return this.opened.has(box);
+  }
+
+  /** The boxes on view, each before its children. */
+  shown() {
+    const shown = [];
+    const pending = this.top.children.toReversed();
+    while (pending.length) {
+      const box = pending.pop();
+      shown.push(box);
+      if (this.isOpen(box)) pending.push(...box.children.toReversed());
+    }
+    return shown;
+  }
+
+  close(box) {
+    this.opened.delete(box);
+  }
+
+  /** Opens a box and those around it, and makes room by closing others. */
+  open(box) {
+    const path = new Set();
+    let count = 0;
+    for (const each of [box, ...ancestorsOf(box)]) {
+      count += each.children.length;
+      if (count > MOST_BOXES) break;
+      path.add(each);
+      this.top = each;
+      this.opened.delete(each);
+      this.opened.add(each);
+    }
+    for (const other of this.opened) {
+      if (this.shown().length <= MOST_BOXES) break;
+      if (!path.has(other)) this.close(other);
+    }
+  }
+}
