@@ -12,11 +12,12 @@ import grpc
 import uvicorn
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from graphkiln.api import rest, rpc
+from graphkiln.api import rpc
 from graphkiln.api.calls import Calls
-from graphkiln.api.http_protocol import BoundedHttp
 from graphkiln.api.limits import MAX_MESSAGE_BYTES
 from graphkiln.api.reflection import enable_reflection
+from graphkiln.api.rest.app import create_app
+from graphkiln.api.rest.http_protocol import BoundedHttp
 from graphkiln.api.service import Service
 from graphkiln.api.settings import Settings
 from graphkiln.api.tls import Tls
@@ -69,7 +70,7 @@ async def serve(settings: Settings, announce: Callable[[str, str], None]) -> Non
     grpc_server = _grpc_server(calls, health_service)
     http_server = _HttpServer(
         uvicorn.Config(
-            rest.create_app(calls, service.registry),
+            create_app(calls, service.registry),
             lifespan="off",
             http=BoundedHttp,
             ws="none",

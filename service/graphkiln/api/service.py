@@ -5,9 +5,9 @@ import hashlib
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from dataclasses import replace
 
-from google.protobuf.message import DecodeError
 from prometheus_client import CollectorRegistry
 
+from graphkiln.api.debug_info import check_debug_info
 from graphkiln.api.engines import make_engine
 from graphkiln.api.limits import check_counts, check_size
 from graphkiln.api.messages import (
@@ -21,7 +21,6 @@ from graphkiln.api.settings import Settings
 from graphkiln.compiler.targets import CPU, NO_TARGET, TARGETS
 from graphkiln.errors import InvalidInput, NotFound
 from graphkiln.inspection.stages import STAGES
-from graphkiln.ir import protos
 from graphkiln.jobs import keys
 from graphkiln.jobs.builder import Builder
 from graphkiln.jobs.cache import Cache
@@ -39,8 +38,6 @@ from graphkiln.specs import Spec
 from graphkiln.store.digests import check_digest
 from graphkiln.store.store import Store, reporting_io_errors
 from graphkiln_client.v1 import kiln_pb2
-
-_MOST_BYTES_WITHOUT_A_THREAD = 64 << 10
 
 
 class _Shared:
@@ -163,10 +160,7 @@ class Service:
             check_digest(hint)
         if len(label) > LONGEST_LABEL:
             raise InvalidInput(f"The label is longer than {LONGEST_LABEL} characters.")
-        if len(debug_info) > _MOST_BYTES_WITHOUT_A_THREAD:
-            await asyncio.to_thread(_check_debug_info, debug_info)
-        elif debug_info:
-            _check_debug_info(debug_info)
+        await check_debug_info(debug_info)
         targets = options.targets or [NO_TARGET]
         routes = self._routes(targets, job or kiln_pb2.Job())
         submission = Submission(input_digest, options, routes, debug_info, hint, label)
@@ -249,21 +243,6 @@ class Service:
         options = options_from(request.options, TARGETS)
         check_applicable(options, EXTRACTION_OPTIONS)
         return await self._functions.extract(input_digest, options, request.name)
-
-
-def _check_debug_info(debug_info: bytes) -> None:
-    """Here and not in the worker, where it would also fail the requests that share the work."""
-    parsed = protos.GraphDef().debug_info
-    try:
-        parsed.ParseFromString(debug_info)
-    except DecodeError:
-        raise InvalidInput("`debug_info` is not a serialized GraphDebugInfo.") from None
-    frames = [*parsed.frames_by_id.values()]
-    frames += (frame for trace in parsed.traces.values() for frame in trace.file_line_cols)
-    texts = [*parsed.files, *(text for frame in frames for text in (frame.func, frame.code))]
-    # A proto2 string that is not UTF-8 parses, and reads as bytes.
-    if any(isinstance(text, bytes) for text in texts):
-        raise InvalidInput("`debug_info` holds text that is not UTF-8.")
 
 
 async def in_thread(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import copy
-import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import IO, TYPE_CHECKING, NamedTuple, Self
@@ -14,9 +13,8 @@ from graphkiln.jobs.engine import Engine, for_tenant
 from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.recent import Recent
 from graphkiln.jobs.single_flight import SingleFlight
-from graphkiln.store.eviction import SizeBound
-from graphkiln.store.store import Store, StoreUnavailable, missing_blob, reporting_io_errors
-from graphkiln.store.sweeper import sweep_if_due
+from graphkiln.jobs.trimmer import Trimmer
+from graphkiln.store.store import Store, missing_blob, reporting_io_errors
 
 if TYPE_CHECKING:
     from graphkiln.jobs.results import Result
@@ -24,47 +22,11 @@ if TYPE_CHECKING:
 _MOST_RECENT_ITEMS = 256
 _MOST_RECENT_BYTES = 32 << 20
 _LARGEST_REMEMBERED_UPLOAD = 4 << 20
-_SECONDS_BETWEEN_SWEEP_CHECKS = 30
-
-_log = logging.getLogger(__name__)
 
 
 class Record(NamedTuple):
     value: bytes
     cached: bool
-
-
-class _Trimmer:
-    """One for all tenants."""
-
-    def __init__(self, store: Store, max_bytes: int, engine: Engine, metrics: JobMetrics) -> None:
-        self.writing_since: list[float] = []
-        self._store = store
-        self._engine = engine
-        self._max_bytes = max_bytes
-        self._size = metrics.store_bytes
-        self._bound = SizeBound(store.root, max_bytes)
-        self._next_sweep = 0.0
-
-    @property
-    def bytes_written(self) -> int:
-        return self._store.bytes_written + self._engine.bytes_written
-
-    async def trim(self) -> None:
-        if not self._store.place.url:
-            spare_since = min(self.writing_since, default=time.time())
-            await asyncio.to_thread(self._bound.enforce, self.bytes_written, spare_since)
-            self._size.set(self._bound.size)
-        elif time.monotonic() > self._next_sweep:
-            self._next_sweep = time.monotonic() + _SECONDS_BETWEEN_SWEEP_CHECKS
-            # Listing a bucket takes long, so no answer waits for it.
-            asyncio.get_running_loop().run_in_executor(None, self._sweep)
-
-    def _sweep(self) -> None:
-        try:
-            self._size.set(sweep_if_due(self._store.place, self._max_bytes))
-        except StoreUnavailable as error:
-            _log.warning("The cache was not swept. %s", error)
 
 
 class Cache:
@@ -81,7 +43,7 @@ class Cache:
         self.results: Recent[Result] = Recent(_MOST_RECENT_ITEMS, _MOST_RECENT_BYTES)
         """By tenant and request key."""
         self._uploads: Recent[bytes] = Recent(_MOST_RECENT_ITEMS, _MOST_RECENT_BYTES)
-        self._trimmer = _Trimmer(store, max_bytes, engine, metrics)
+        self._trimmer = Trimmer(store, max_bytes, engine, metrics)
         self._flights: SingleFlight[Record] = SingleFlight()
 
     def for_tenant(self, name: str) -> Self:

@@ -44,10 +44,6 @@ def plan_of(submission: Submission) -> Plan:
     )
 
 
-def request_key(submission: Submission) -> str:
-    return plan_of(submission).key
-
-
 def rewrite_key(submission: Submission) -> str:
     """Leaves out what changes the executables alone."""
     options = dict(vars(submission.options))

@@ -1,7 +1,7 @@
 """The store's tables of results. A record counts only while every blob that it names is whole."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
 
@@ -40,6 +40,8 @@ STAGES = "stages"
 """The digest of a stage that XLA makes of StableHLO, by stage key."""
 LOWERINGS = "lowerings"
 """What the pipeline keeps of a lowered cluster, by cluster key and build key."""
+
+_WithArtifacts = kiln_pb2.SpecializeResponse | kiln_pb2.InspectFunctionResponse
 
 
 @dataclass(frozen=True)
@@ -107,20 +109,12 @@ def blobs_of(compilation: kiln_pb2.Compilation) -> set[str]:
     return digests - {""}
 
 
-def find_specialization(store: Store, key: str) -> bytes | None:
-    value = store.get_record(SPECIALIZATIONS, key)
+def find_answer(store: Store, table: str, key: str, message: type[_WithArtifacts]) -> bytes | None:
+    value = store.get_record(table, key)
     if value is None:
         return None
-    specialization = kiln_pb2.SpecializeResponse.FromString(value)
-    return value if _has_all(store, specialization.artifacts) else None
-
-
-def find_inspection(store: Store, key: str) -> bytes | None:
-    value = store.get_record(INSPECTIONS, key)
-    if value is None:
-        return None
-    inspection = kiln_pb2.InspectFunctionResponse.FromString(value)
-    return value if _has_all(store, inspection.artifacts) else None
+    digests = {each.digest for each in message.FromString(value).artifacts}
+    return value if all(map(store.has_blob, digests)) else None
 
 
 def find_extraction(store: Store, key: str) -> bytes | None:
@@ -156,7 +150,3 @@ class StoredLowerings:
 
     def put(self, key: str, value: bytes) -> None:
         self._store.put_record(LOWERINGS, key_of(cluster=key, build=self._build), value)
-
-
-def _has_all(store: Store, artifacts: Iterable[kiln_pb2.Artifact]) -> bool:
-    return all(map(store.has_blob, {artifact.digest for artifact in artifacts}))

@@ -38,7 +38,7 @@ def offered_targets(offers: Sequence[Offer], awaited: Sequence[str] = ()) -> lis
 def plan_routes(
     offers: Sequence[Offer], targets: Sequence[str], job: kiln_pb2.Job, awaited: Sequence[str] = ()
 ) -> tuple[Route, ...]:
-    """`targets` are names as a request has them. One that nobody offers is wrong, unless `awaited`."""
+    """`targets` are as a request has them. Refuses any that is neither offered nor `awaited`."""
     card = read_card(job.gpu) if job.gpu else None
     routes = []
     for target in parse_targets(targets, offered_targets(offers, awaited)):

@@ -88,7 +88,9 @@ class SpecializeCluster:
     build: str = field(default_factory=keys.build_key)
 
     def find(self, store: Store) -> bytes | None:
-        return records.find_specialization(store, self.key)
+        return records.find_answer(
+            store, records.SPECIALIZATIONS, self.key, kiln_pb2.SpecializeResponse
+        )
 
     def run(self, store: Store, progress: Progress) -> bytes:
         from graphkiln import pipeline
@@ -215,7 +217,9 @@ class InspectFunction:
     build: str = field(default_factory=keys.build_key)
 
     def find(self, store: Store) -> bytes | None:
-        return records.find_inspection(store, self.key)
+        return records.find_answer(
+            store, records.INSPECTIONS, self.key, kiln_pb2.InspectFunctionResponse
+        )
 
     def run(self, store: Store, progress: Progress) -> bytes:
         from graphkiln.inspection.function import inspect_function

@@ -10,6 +10,7 @@ from graphkiln.ir.debug_info import Frame, Stack
 from graphkiln.ir.exporter import DIRECT_CALL
 from graphkiln.ir.graph import Graph, Node
 from graphkiln.pass_list import FORMS, PASSES, Step
+from graphkiln.pipeline.user_frames import is_own, user_frame
 from graphkiln.pipeline.work import Work
 from graphkiln.specs import Spec
 from graphkiln_client.v1 import report_pb2
@@ -83,13 +84,12 @@ class Drawing:
     def serialize(self) -> bytes:
         frames: dict[Frame, int] = {}
         stacks = [[frames.setdefault(each, len(frames)) for each in one] for one in self._stacks]
+        own = {*filter(is_own, frames), *map(user_frame, self._stacks)}
         drawing = {
             "version": _VERSION,
             "nodes": self._entries,
             "stacks": stacks,
-            "frames": [
-                {**frame._asdict(), "own": "-packages/" not in frame.file} for frame in frames
-            ],
+            "frames": [{**frame._asdict(), "own": frame in own} for frame in frames],
         }
         return json.dumps(drawing, separators=(",", ":"), check_circular=False).encode()
 

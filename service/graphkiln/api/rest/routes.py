@@ -1,0 +1,196 @@
+"""The routes under /v1."""
+
+import asyncio
+from http import HTTPStatus
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+from google.protobuf import json_format
+from google.protobuf.message import Message
+
+from graphkiln.api.calls import Calls
+from graphkiln.api.limits import MAX_MESSAGE_BYTES
+from graphkiln.api.messages import listed_passes
+from graphkiln.api.rest.bodies import read_body
+from graphkiln.api.rest.openapi import PROBLEM, RETRY, json_content
+from graphkiln.api.rest.queries import CompileQuery, ExtractQuery, GraphQuery, InspectQuery
+from graphkiln.api.rest.rendering import JsonRenderer
+from graphkiln.api.rest.serving import served_route, service_of, while_connected
+from graphkiln.api.service import Service
+from graphkiln.errors import InvalidInput
+from graphkiln_client.v1 import kiln_pb2
+
+_BINARY = "application/octet-stream"
+_FILE = {"content": {_BINARY: {"schema": {"type": "string", "format": "binary"}}}}
+_GRAPH = {"content": {**_FILE["content"], "text/plain": {"schema": {"type": "string"}}}}
+_FILE_BODY = {"requestBody": {"required": True, **_FILE}}
+_COMPILATION = json_content(kiln_pb2.Compilation.DESCRIPTOR)
+
+
+def api_routes(calls: Calls) -> APIRouter:
+    router = APIRouter(
+        prefix="/v1",
+        route_class=served_route(calls),
+        default_response_class=Response,
+        responses={429: RETRY, 503: RETRY, "default": PROBLEM},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    renderer = JsonRenderer()
+
+    async def answer(message: Message, status: HTTPStatus = HTTPStatus.OK) -> Response:
+        return Response(await renderer.render(message), status, media_type="application/json")
+
+    @router.post(
+        "/compilations",
+        name="Compile",
+        responses={200: _COMPILATION, 202: _COMPILATION},
+        openapi_extra=_FILE_BODY | CompileQuery.described(),
+    )
+    async def compile_graph(request: Request) -> Response:
+        """Rewrites and compiles the file in the body."""
+        query = CompileQuery.read(request.query_params)
+        service = service_of(request)
+        options = query.options(service.target_names)
+        job = kiln_pb2.Job(gpu=query.gpu_description)
+        digest = await _upload(request)
+        work = service.compile(digest, options, not query.wait, job=job, label=query.label)
+        if query.wait:
+            return await answer(await while_connected(request, work))
+        compilation = await work
+        response = await answer(compilation, HTTPStatus.ACCEPTED)
+        response.headers["Location"] = f"/v1/compilations/{compilation.id}"
+        return response
+
+    @router.get(
+        "/compilations",
+        name="ListCompilations",
+        responses={200: json_content(kiln_pb2.ListCompilationsResponse.DESCRIPTOR)},
+    )
+    async def list_compilations(request: Request) -> Response:
+        """Returns the latest compilations, newest first."""
+        return await answer(await service_of(request).compilations.latest())
+
+    @router.get("/compilations/{id}", name="GetCompilation", responses={200: _COMPILATION})
+    async def get_compilation(request: Request, id: str) -> Response:
+        """Returns a compilation as it is now."""
+        service = service_of(request)
+        return await answer(await service.compilations.get(id))
+
+    @router.delete("/compilations/{id}", name="CancelCompilation", responses={200: _COMPILATION})
+    async def cancel_compilation(request: Request, id: str) -> Response:
+        """Withdraws one `wait=false` request. The work stops unless another still wants it."""
+        service = service_of(request)
+        return await answer(await service.compilations.cancel(id))
+
+    @router.get(
+        "/compilations/{id}/graph",
+        name="GetGraph",
+        responses={200: _GRAPH},
+        openapi_extra=GraphQuery.described(),
+    )
+    async def get_graph(request: Request, id: str) -> Response:
+        """Returns the rewritten GraphDef."""
+        query = GraphQuery.read(request.query_params)
+        service = service_of(request)
+        as_text = query.format == "text"
+        digest = await while_connected(request, service.graph_digest(id, as_text))
+        return await _blob(service, digest, "text/plain" if as_text else _BINARY)
+
+    @router.get(
+        "/compilations/{id}/passes/{index}/{side}",
+        name="GetDump",
+        responses={200: _GRAPH},
+        openapi_extra=GraphQuery.described(),
+    )
+    async def get_dump(
+        request: Request, id: str, index: int, side: Literal["before", "after"]
+    ) -> Response:
+        """Returns the GraphDef before or after one of the passes of a `dump_passes` request."""
+        query = GraphQuery.read(request.query_params)
+        service = service_of(request)
+        as_text = query.format == "text"
+        work = service.dump_digest(id, index, side == "after", as_text)
+        digest = await while_connected(request, work)
+        return await _blob(service, digest, "text/plain" if as_text else _BINARY)
+
+    @router.get("/blobs/{digest}", name="DownloadBlob", responses={200: _FILE})
+    async def download_blob(request: Request, digest: str) -> Response:
+        """Returns an artifact."""
+        service = service_of(request)
+        return await _blob(service, digest, _BINARY)
+
+    @router.post(
+        "/specializations",
+        name="Specialize",
+        responses={200: json_content(kiln_pb2.SpecializeResponse.DESCRIPTOR)},
+        openapi_extra={"requestBody": json_content(kiln_pb2.SpecializeRequest.DESCRIPTOR)},
+    )
+    async def specialize(request: Request) -> Response:
+        """Compiles one cluster for given shapes and constants, without a second rewrite."""
+        service = service_of(request)
+        body = b"".join([chunk async for chunk in read_body(request, MAX_MESSAGE_BYTES)])
+        try:
+            message = await asyncio.to_thread(json_format.Parse, body, kiln_pb2.SpecializeRequest())
+        except (json_format.ParseError, UnicodeError) as error:
+            raise InvalidInput(f"The body is not a SpecializeRequest in JSON: {error}") from error
+        return await answer(await while_connected(request, service.specialize(message)))
+
+    @router.post(
+        "/inspections",
+        name="InspectFunction",
+        responses={200: json_content(kiln_pb2.InspectFunctionResponse.DESCRIPTOR)},
+        openapi_extra=_FILE_BODY | InspectQuery.described(),
+    )
+    async def inspect(request: Request) -> Response:
+        """Returns the signature, the compilability and the IR of one function in the body."""
+        query = InspectQuery.read(request.query_params)
+        service = service_of(request)
+        digest = await _upload(request)
+        work = service.inspect(digest, query.request())
+        return await answer(await while_connected(request, work))
+
+    @router.post(
+        "/extractions",
+        name="ExtractFunction",
+        responses={200: json_content(kiln_pb2.ExtractFunctionResponse.DESCRIPTOR)},
+        openapi_extra=_FILE_BODY | ExtractQuery.described(),
+    )
+    async def extract(request: Request) -> Response:
+        """Returns a function of the library in the body, or makes one of a subgraph."""
+        query = ExtractQuery.read(request.query_params)
+        service = service_of(request)
+        digest = await _upload(request)
+        work = service.extract(digest, query.request())
+        return await answer(await while_connected(request, work))
+
+    @router.get(
+        "/targets",
+        name="ListTargets",
+        responses={200: json_content(kiln_pb2.ListTargetsResponse.DESCRIPTOR)},
+    )
+    async def list_targets(request: Request) -> Response:
+        """Returns what the workers can compile for."""
+        return await answer(service_of(request).targets())
+
+    @router.get(
+        "/passes",
+        name="ListPasses",
+        responses={200: json_content(kiln_pb2.ListPassesResponse.DESCRIPTOR)},
+    )
+    async def list_passes() -> Response:
+        """Returns the passes that a request may name, and those of each form."""
+        return await answer(listed_passes())
+
+    return router
+
+
+async def _upload(request: Request) -> str:
+    service = service_of(request)
+    return await service.upload(read_body(request, service.max_input_bytes), inline=True)
+
+
+async def _blob(service: Service, digest: str, media_type: str) -> Response:
+    size, chunks = await service.download(digest)
+    headers = {"Content-Length": str(size), "X-Content-Type-Options": "nosniff"}
+    return StreamingResponse(chunks, headers=headers, media_type=media_type)
