@@ -33,8 +33,6 @@ class Refusal(NamedTuple):
     code: str
     """One of the words that docs/reasons.md lists."""
     reason: str
-    about: Node | None = None
-    """The other node that the reason names."""
 
 
 RESERVE_SPACE = Refusal(
@@ -202,13 +200,13 @@ class Compilability:
     def _region_objections(
         self, node: Node, inputs: Sequence[Facts], outputs: Sequence[Facts]
     ) -> Iterator[Refusal]:
-        def refusal(cause: str, about: Node | None = None) -> Refusal:
-            return Refusal("control_flow", f"It cannot compile whole: {cause}.", about)
+        def refusal(cause: str) -> Refusal:
+            return Refusal("control_flow", f"It cannot compile whole: {cause}.")
 
         inner = [each for body in node.bodies for each in body.nodes]
         refused = [each for each in inner if each in self.refusals]
         for each in sorted(refused, key=lambda each: each.op in kinds.PLUMBING):
-            yield refusal(f"it holds {each}, which stays on the host", each)
+            yield refusal(f"it holds {each}, which stays on the host")
         for facts in (*inputs, *outputs, *(f for each in inner for f in self._table[each])):
             if facts.dtype == dtypes.VARIANT and not tensor_lists.is_fixed(facts):
                 yield refusal("it carries a tensor list whose size is not proven")

@@ -37,7 +37,7 @@ def host_nodes(work: Work) -> dict[Node, Refusal]:
     for node in _on_host(work.graph, {each.call for each in work.placed}):
         if node in guarded:
             reason = f"It checks the inputs of {guarded[node]}, which XLA's kernel would not do."
-            found[node] = Refusal("guard", reason, guarded[node])
+            found[node] = Refusal("guard", reason)
         elif node.op not in kinds.PLUMBING and not node.origin.added and node in work.refusals:
             found[node] = work.refusals[node]
     return found
