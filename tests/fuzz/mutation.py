@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass, replace
+from functools import partial
 
 from google.protobuf import json_format, text_format
 
@@ -67,7 +68,7 @@ def mutant(seeds, number):
     else:
         call = rng.choice(["rewrite"] * 5 + ["extract"] + ["inspect"] * 2 * bool(options.function))
         message, options = _wrapped(rng, graph, options)
-        writers = (text_format.MessageToString, json_format.MessageToJson)
+        writers = (text_format.MessageToString, partial(json_format.MessageToJson, sort_keys=True))
         data = protos.serialize(message)
         if rng.random() < 0.08 and not graph.debug_info.ByteSize():
             data = rng.choice(writers)(message).encode()

@@ -1,6 +1,8 @@
 """The sound requests that mutation starts from."""
 
 import random
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import tensorflow as tf
@@ -49,6 +51,26 @@ def random_program(seed):
     return lambda x: Program(random.Random(seed), None, tf.constant([2, 0, 1])).run([x], 4)[-1]
 
 
+def _repeatable(data, function=""):
+    """A graph and its function's name, without what depends on the process that traced them."""
+    graph = protos.GraphDef.FromString(data)
+    graph.ClearField("debug_info")
+    for each in graph.library.function:
+        each.signature.control_output.sort()
+    graph.library.function.sort(key=lambda each: _serial_number(each.signature.name))
+    names = [each.signature.name for each in graph.library.function]
+    renamed = {name: f"function_{position}" for position, name in enumerate(names)}
+    text = text_format.MessageToString(graph)
+    for name in reversed(names):
+        text = re.sub(rf"{re.escape(name)}(?!\d)", renamed[name], text)
+    text = re.sub(r'(?<=s: ")(\w+-)?\d+(?=")', "serial", text)
+    return protos.serialize(text_format.Parse(text, protos.GraphDef())), renamed.get(function, "")
+
+
+def _serial_number(function):
+    return int(function.rpartition("_")[2])
+
+
 def _graph(program, functional=True):
     def build():
         x = v1.placeholder(tf.float32, SHAPE, "x")
@@ -56,7 +78,7 @@ def _graph(program, functional=True):
         y = tf.identity(program(x * weights), "y")
         tf.group(weights.assign_add(x), y, name="step")
 
-    data = graph_of(build, functional).SerializeToString()
+    data, _ = _repeatable(graph_of(build, functional).SerializeToString())
     return Seed(data, Options(fetches=("y",), keep=("step",), policy="all"))
 
 
@@ -69,7 +91,9 @@ def _function(program):
 
     x = tf.ones(SHAPE)
     concrete = tf.function(step, autograph=False).get_concrete_function(x)
-    return Seed(*function_request(concrete, [x], policy="all"))
+    data, options = function_request(concrete, [x], policy="all")
+    data, name = _repeatable(data, options.function)
+    return Seed(data, replace(options, function=name))
 
 
 def _cluster(seed):
@@ -81,7 +105,7 @@ def _cluster(seed):
     library = protos.FunctionDefLibrary.FromString(program.function)
     specs = tuple(each.spec for each in cluster.arguments)
     options = Options(function=library.function[-1].signature.name, args=specs)
-    return Seed(protos.GraphDef(library=library).SerializeToString(), options, is_cluster=True)
+    return Seed(protos.serialize(protos.GraphDef(library=library)), options, is_cluster=True)
 
 
 def make_seeds(random_programs=2):
@@ -90,7 +114,7 @@ def make_seeds(random_programs=2):
     functions = [_function(each) for each in programs]
     return [
         *(
-            Seed(text_format.Parse(t, protos.GraphDef()).SerializeToString(), Options())
+            Seed(protos.serialize(text_format.Parse(t, protos.GraphDef())), Options())
             for t in texts
         ),
         *(_graph(each) for each in programs),
