@@ -145,8 +145,12 @@ def test_another_front_end_follows_a_compilation_and_then_has_a_hit(new_front, w
         begun = await first.compile(layer(4), background=True, hint=KEY)
         watching = second.compilations.watch(begun.id)
         assert (await anext(watching)).state in notes.UNFINISHED
+        (listed,) = (await second.compilations.latest()).compilations
+        assert (listed.id, listed.state in notes.UNFINISHED) == (begun.id, True)
         workers.may_compile.set()
         made = await first.compile(layer(4))
+        (listed,) = (await second.compilations.latest()).compilations
+        assert (listed.state, listed.cluster_count) == ("succeeded", 1)
         assert [each async for each in watching][-1].artifacts == made.artifacts
         assert await second.compilations.get(made.id) == made
         hit = await second.compile(layer(4))
@@ -156,6 +160,7 @@ def test_another_front_end_follows_a_compilation_and_then_has_a_hit(new_front, w
         await first.hints.close()
         assert list((await second.hints.recall(KEY)).artifacts) == [executable_of(made)]
 
+        assert not (await stranger.compilations.latest()).compilations
         assert not (await stranger.hints.recall(KEY)).artifacts
         for digest in (executable_of(made).digest, digest_of(layer(4))):
             with pytest.raises(NotFound):

@@ -1,13 +1,19 @@
+import asyncio
+import socket
 from dataclasses import astuple
 
 import pytest
 
+from graphkiln.api.service import Service
+from graphkiln.api.settings import Settings
 from graphkiln.errors import KilnError
 from graphkiln.jobs import keys
 from graphkiln.jobs.engine import Offer
+from graphkiln.jobs.fleet.dask_engine import DaskEngine
 from graphkiln.jobs.fleet.needs import Needs
 from graphkiln.jobs.fleet.roster import REMEMBERED_SECONDS, Roster
 from graphkiln.jobs.routes import plan_routes
+from graphkiln.options import Options
 from graphkiln_client.v1 import kiln_pb2 as pb
 
 STORE = "s3://kiln/cache"
@@ -81,3 +87,18 @@ def test_a_fleet_that_has_had_no_worker_yet_asks_for_a_retry():
     with pytest.raises(KilnError, match="Try again") as failure:
         plan_routes([], ["cpu"], pb.Job())
     assert failure.value.code == "UNAVAILABLE"
+
+
+def test_a_fleet_awaits_its_cpu_worker_whoever_joins_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(DaskEngine, "offers", (AHEAD,))
+    with socket.create_server(("127.0.0.1", 0)) as never_called:
+        scheduler = f"tcp://127.0.0.1:{never_called.getsockname()[1]}"
+        front = Service(Settings(scheduler=scheduler, cache_dir=tmp_path))
+
+    def refusal(target):
+        with pytest.raises(KilnError) as failure:
+            asyncio.run(front.compile("0" * 64, Options(targets=(target,)), background=False))
+        return failure.value.code
+
+    assert front.target_names == ["cpu", AHEAD.target]
+    assert (refusal("cpu"), refusal("cuda:sm_80")) == ("UNAVAILABLE", "INVALID_ARGUMENT")

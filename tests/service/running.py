@@ -56,10 +56,10 @@ class Server:
         children = psutil.Process(self.process.pid).children()
         return [worker for child in children for worker in child.children() if is_alive(worker)]
 
-    def blob_path(self, digest):
-        """Where the blob was uploaded to, or else where a worker puts it."""
-        uploaded = self.cache_dir / "v1/uploads/blobs" / digest[:2] / digest
-        return uploaded if uploaded.exists() else self.cache_dir / "v1/blobs" / digest[:2] / digest
+    def blob_path(self, digest, uploaded=False):
+        """Where a worker puts the blob. An upload of the same bytes is another file."""
+        table = "v1/uploads/blobs" if uploaded else "v1/blobs"
+        return self.cache_dir / table / digest[:2] / digest
 
 
 def clean_environment(**variables):

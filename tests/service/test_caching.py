@@ -18,7 +18,7 @@ TASKS = "graphkiln_task_seconds_count"
 
 def digests(compilation):
     by_kind = {artifact["kind"]: artifact["digest"] for artifact in compilation["artifacts"]}
-    return by_kind | {"graph": compilation["graph_digest"]}
+    return by_kind | {kind: compilation[f"{kind}_digest"] for kind in ("graph", "drawing")}
 
 
 def at_once(call, arguments):
@@ -36,6 +36,8 @@ def test_32_requests_compile_each_cluster_once_and_a_restart_keeps_them(tmp_path
     assert server.process.returncode == 0
 
     with running_server(tmp_path) as server:
+        (listed,) = server.rest.get("/v1/compilations").json()["compilations"]
+        assert (listed["id"], listed["state"]) == (results[0]["id"], "succeeded")
         assert server.state(results[0]) == "succeeded"
         assert server.compile(graph, fetch="z", policy="all") == results[0] | {"cached": True}
         assert server.metric(TASKS) == 0
@@ -70,7 +72,7 @@ def test_another_option_is_another_request(server):
     assert not any(server.compile(graph, **Y | change)["cached"] for change in changes)
 
 
-@pytest.mark.parametrize("kind", ["graph", "function", "stablehlo", "executable"])
+@pytest.mark.parametrize("kind", ["graph", "drawing", "function", "stablehlo", "executable"])
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"wrong")])
 def test_a_lost_or_damaged_blob_is_made_again(server, kind, damage):
     server.compile(layer(12), **Y)
@@ -108,8 +110,8 @@ def test_a_failed_executable_spares_the_request_and_is_tried_again(server):
 def test_a_change_to_the_source_changes_the_request_key(tmp_path):
     shutil.copytree(Path(graphkiln.__file__).parent, tmp_path / "graphkiln")
     script = (
-        "from graphkiln.jobs.keys import Submission, request_key;"
-        "from graphkiln.options import Options; print(request_key(Submission('', Options())))"
+        "from graphkiln.jobs.keys import Submission, plan_of;"
+        "from graphkiln.options import Options; print(plan_of(Submission('', Options())).key)"
     )
 
     def key():

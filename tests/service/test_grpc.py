@@ -34,7 +34,7 @@ def test_a_client_asks_by_digest_and_uploads_only_on_a_miss(server):
     assert upload(server, graph, size=100) == request.digest
     first = server.stub.Compile(request).compilation
     assert (first.state, first.cached) == ("succeeded", False)
-    server.blob_path(request.digest).unlink()
+    server.blob_path(request.digest, uploaded=True).unlink()
     assert server.stub.Compile(request).compilation.cached
 
 

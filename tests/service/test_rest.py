@@ -146,7 +146,7 @@ def test_a_body_declared_too_large_is_refused_before_it_is_sent(server):
 
 
 def test_the_docs_describe_the_answers(server):
-    assert server.rest.get("/", follow_redirects=True).url.path == "/docs"
+    assert server.rest.get("/docs").is_success
     operation = server.rest.get("/openapi.json").json()["paths"]["/v1/compilations"]["post"]
     schema = operation["responses"]["200"]["content"]["application/json"]["schema"]
     assert schema["properties"].keys() == server.compile(layer(3), **Y).keys() | {"error"}

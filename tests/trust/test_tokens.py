@@ -148,3 +148,17 @@ def test_the_docs_page_loads_nothing_from_elsewhere(guarded):
         assert "//" not in page
         assert len(links) == 3
         assert all(stranger.rest.get(link).is_success for link in links)
+
+
+def test_the_page_is_open_and_its_list_is_each_tenants_own(guarded, bob):
+    with guarded.called_with(None) as stranger:
+        assert stranger.rest.get("/").status_code == 200
+    before = bob.rest.get("/v1/compilations").json()
+    with stopped_workers(guarded):
+        begun = guarded.compile(unique(layer(3)), **Y, wait=False, label="ada's")
+        newest = guarded.rest.get("/v1/compilations").json()["compilations"][0]
+        assert (newest["id"], newest["label"]) == (begun["id"], "ada's")
+        assert newest["state"] in ("queued", "running")
+        assert bob.rest.get("/v1/compilations").json() == before
+    eventually(lambda: guarded.state(begun) == "succeeded")
+    assert bob.rest.get("/v1/compilations").json() == before

@@ -41,4 +41,4 @@ def add_page(app: FastAPI) -> None:
     async def page() -> Response:
         return FileResponse(STATIC / "index.html", headers=_HEADERS)
 
-    app.mount("/page", _Files(directory=STATIC, check_dir=False))
+    app.mount("/page", _Files(directory=STATIC))
