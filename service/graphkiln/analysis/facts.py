@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable
 from enum import IntEnum
 from typing import NamedTuple
+
+import numpy as np
 
 from graphkiln import dtypes, specs
 from graphkiln.ir.graph import Node, Tensor
@@ -79,6 +82,14 @@ class Facts(NamedTuple):
         return self.proven and self.is_static
 
     @property
+    def byte_count(self) -> int | None:
+        """Of the tensor, or of a variable's value. None unless it is numeric and static."""
+        dtype = self.spec.dtype
+        if not self.is_static or dtype not in dtypes.NUMERIC:
+            return None
+        return math.prod(self.shape or ()) * np.dtype(dtypes.NAMES[dtype]).itemsize
+
+    @property
     def spec(self) -> Spec:
         if self.variable and self.variable.dtype:
             return Spec(self.variable.dtype, self.shape, is_variable=True)
@@ -103,6 +114,11 @@ class Facts(NamedTuple):
 
 class FactTable(dict[Node, tuple[Facts, ...]]):
     """The facts of each node's outputs, nested bodies included."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.trips: dict[Node, Bounds | None] = {}
+        """How often each While runs its body, where that has a proven bound."""
 
     def of(self, tensor: Tensor) -> Facts:
         return self[tensor.node][tensor.port]

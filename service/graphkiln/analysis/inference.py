@@ -179,6 +179,7 @@ class Inference:
             widened = absorbing(carried, self.run(node.regions["body"][0], inside))
             if widened == carried:
                 self._carried[node] = carried
+                self.table.trips[node] = progress.trips
                 return [progress.after.get(port, facts) for port, facts in enumerate(carried)]
             carried = widened
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from graphkiln import dtypes
 from graphkiln.analysis.bounds import type_range
-from graphkiln.analysis.facts import Facts, FactTable
+from graphkiln.analysis.facts import Bounds, Facts, FactTable
 from graphkiln.ir import kinds, values
 from graphkiln.ir.graph import Graph, Node, Tensor
 
@@ -30,24 +30,20 @@ class Progress(NamedTuple):
 
     inside: dict[int, Facts]
     after: dict[int, Facts]
+    trips: Bounds | None
+    """The fewest and the most iterations, where the most is proven."""
 
 
 def progress(
     loop: Node, initial: Sequence[Facts], carried: Sequence[Facts], table: FactTable
 ) -> Progress:
     """Bounds the values that move by a fixed step. The condition's facts must be in `table`."""
-    cond, body = loop.regions["cond"][0], loop.regions["body"][0]
-    steps = {
-        port: step
-        for port in range(len(initial))
-        if (step := _step(body, port)) and initial[port].proven
-    }
-    trips = [_trips(each, cond, initial, steps, table) for each in _conjuncts(cond.results[0])]
-    found = Progress({}, {})
-    if not any(trips):
+    steps = _steps(loop, initial)
+    trips = _trip_bounds(loop, initial, steps, table)
+    found = Progress({}, {}, trips)
+    if not trips:
         return found
-    fewest = min(each[0] if each else 0 for each in trips)
-    most = min(each[1] for each in trips if each)
+    fewest, most = trips
     for port, step in steps.items():
         items, current = initial[port].items, carried[port]
         start = items.length if items else initial[port].bounds
@@ -62,6 +58,25 @@ def progress(
             elif current.dtype in dtypes.INTEGERS and _fits(start, step * most, current.dtype):
                 facts[port] = current._replace(bounds=span)
     return found
+
+
+def _steps(loop: Node, initial: Sequence[Facts]) -> dict[int, int]:
+    body = loop.regions["body"][0]
+    return {
+        port: step
+        for port in range(len(initial))
+        if (step := _step(body, port)) and initial[port].proven
+    }
+
+
+def _trip_bounds(
+    loop: Node, initial: Sequence[Facts], steps: dict[int, int], table: FactTable
+) -> Bounds | None:
+    cond = loop.regions["cond"][0]
+    trips = [_trips(each, cond, initial, steps, table) for each in _conjuncts(cond.results[0])]
+    if not any(trips):
+        return None
+    return min(each[0] if each else 0 for each in trips), min(each[1] for each in trips if each)
 
 
 def _fits(start: tuple[int, int], distance: int, dtype: int) -> bool:

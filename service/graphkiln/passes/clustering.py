@@ -36,7 +36,7 @@ _INITIALIZER = Refusal("initializer", "It initializes a variable, which happens 
 _HOISTED = Refusal(
     "hoisted", "It prepares a check or a random draw, which would otherwise split a cluster."
 )
-_LIST_AT_EDGE = Refusal(
+LIST_AT_EDGE = Refusal(
     "tensor_list", "Its tensor list is also used outside the cluster, and cannot cross its edge."
 )
 _HANDLE_AT_EDGE = Refusal("resource", "It hands on a resource, which a cluster cannot return.")
@@ -66,16 +66,18 @@ class Clustering:
         for node in nodes:
             self._refusals.setdefault(node, refusal)
 
-    def hold_back(self) -> None:
-        """Refuses what could compile, but belongs on the host of this graph."""
+    def hold_back(self) -> set[Node]:
+        """Refuses what could compile, but belongs on this graph's host. Returns what runs once."""
         graph = self._graph
         self._live = deadness.liveness(graph)
-        self.refuse(roots.initializers(graph), _INITIALIZER)
+        initializers = roots.initializers(graph)
+        self.refuse(initializers, _INITIALIZER)
         self.refuse(self._preparations(), _HOISTED)
         used = [t for node in graph.nodes for t in node.inputs] + graph.results
         used += [tensor for node in graph.kept for tensor in node.outputs]
         self.refuse((t.node for t in used if t.dtype == dtypes.RESOURCE), _HANDLE_AT_EDGE)
         self.refuse(graph.args, _NO_WORK)
+        return initializers
 
     def clusters(self) -> tuple[list[list[Node]], dict[Node, Refusal]]:
         """Returns the clusters under the present refusals, and the nodes too few to make one."""
@@ -92,7 +94,7 @@ class Clustering:
     ) -> list[list[Node]]:
         """The largest sets that may be clusters. `divide` cuts one up without making a cycle."""
         norms = batch_norms.pairs(self._graph) if self._homes else ()
-        tied = [(each, _LIST_AT_EDGE) for each in _list_bundles(self._graph)]
+        tied = [(each, LIST_AT_EDGE) for each in _list_bundles(self._graph)]
         tied += [
             (each, RESERVE_SPACE) for each in connected(norms) if any(map(self._for_gpu, each))
         ]

@@ -113,7 +113,7 @@ class _Chooser:
         graph, clustering, table = self._graph, self._clustering, self._unit.inference.table
         order_effects.checks_before_updates(graph, self._unit.importer, table, clustering.context)
         order_effects.reads_before_updates(graph, table, clustering.context)
-        clustering.hold_back()
+        self._unit.initializers |= clustering.hold_back()
         for node in graph.nodes:
             for source in (*(tensor.node for tensor in node.inputs), *node.controls):
                 self._readers[source].append(node)

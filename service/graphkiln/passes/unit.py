@@ -13,6 +13,7 @@ from graphkiln.analysis.inference import Inference
 from graphkiln.ir.graph import Graph, Node
 from graphkiln.ir.importer import Importer
 from graphkiln.options import Options
+from graphkiln.passes.unclustered import Unclustered
 
 
 class Encapsulated(NamedTuple):
@@ -34,13 +35,17 @@ class Unit:
     """Why each op stays on the host, as far as the passes have decided that."""
     guards: dict[Node, list[Node]] = field(default_factory=dict)
     """The host checks that stand before each guarded op."""
+    initializers: set[Node] = field(default_factory=set)
+    """What only gives variables their first values, whatever other reason keeps it out."""
     encapsulated: dict[Graph, Encapsulated] = field(default_factory=dict)
     """By the body of each call."""
+    unclustered: Unclustered = field(default_factory=Unclustered)
 
     @cached_property
     def inference(self) -> Inference:
         inference = Inference(fed_sizes=self.options.policy == "all")
         inference.run(self.graph, argument_facts(self.graph, self.options, inference))
+        self.unclustered.learn(inference.table)
         return inference
 
     @cached_property

@@ -8,6 +8,9 @@ from graphkiln.analysis.facts import feeds_of
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node
 from graphkiln.passes.unit import Encapsulated
+from graphkiln.pipeline.groups.grouping import host_groups
+from graphkiln.pipeline.groups.layout import Layout
+from graphkiln.pipeline.groups.workload import Workload
 from graphkiln.pipeline.stacks import stacks
 from graphkiln.pipeline.work import PlacedCluster, Work
 from graphkiln_client.v1 import report_pb2
@@ -15,18 +18,24 @@ from graphkiln_client.v1 import report_pb2
 
 def describe(work: Work, function_names: Mapping[Graph, str]) -> report_pb2.Report:
     report = report_pb2.Report()
-    for each in work.placed:
-        if each.cluster.subgraph.body not in function_names:
-            continue
+    placed = [each for each in work.placed if each.cluster.subgraph.body in function_names]
+    for each in placed:
         report.clusters.append(_cluster(each, function_names))
         report.compiled_op_count += sum(
             node.op not in kinds.PLUMBING for node in _submitted(each.cluster.subgraph.members)
         )
     report.control_edges.extend(_control_edges(work, function_names))
-    for node, refusal in host_nodes(work).items():
+    host = host_nodes(work)
+    for node, refusal in host.items():
         report.host_ops.append(_host_op(node, refusal))
         if refusal.code != "guard":
             report.host_ops[-1].node = work.submitted_names.get(node, node.name)
+    layout = Layout(work, placed, host)
+    workload = Workload(layout)
+    report.compiled_flops = workload.compiled_flops
+    report.host_flops = sum(workload.host_flops.values())
+    report.unsized_op_count = workload.unsized_count
+    report.groups.extend(host_groups(layout, workload, [each.call.name for each in placed]))
     return report
 
 

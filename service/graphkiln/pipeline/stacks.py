@@ -1,13 +1,9 @@
 """Groups a cluster's variables, because a job pays for each buffer that crosses to jaxlib."""
 
-import math
 from collections.abc import Hashable
 
-import numpy as np
-
-from graphkiln import dtypes
 from graphkiln.analysis import effects
-from graphkiln.analysis.facts import Facts, FactTable
+from graphkiln.analysis.facts import FactTable
 from graphkiln.ir.graph import Graph
 from graphkiln_client.v1 import report_pb2
 
@@ -33,10 +29,10 @@ def stacks(body: Graph, table: FactTable) -> list[report_pb2.Stack]:
         for position, facts in enumerate(table[arg][0] for arg in body.args)
         if facts.variable
     ]
-    state = sum(_bytes(facts) or 0 for _, facts, updated in variables if updated)
+    state = sum(facts.byte_count or 0 for _, facts, updated in variables if updated)
     found: dict[Hashable, report_pb2.Stack] = {}
     for position, facts, updated in variables:
-        size = _bytes(facts)
+        size = facts.byte_count
         shares = size is not None and size <= _LARGEST_STACKED
         donated = updated and state >= _STATE_WORTH_DONATING and (size or 0) >= _SMALLEST_DONATED
         key = (facts.spec, updated) if shares else position
@@ -44,10 +40,3 @@ def stacks(body: Graph, table: FactTable) -> list[report_pb2.Stack]:
             found[key] = report_pb2.Stack(updated=updated, donated=donated)
         found[key].arguments.append(position)
     return list(found.values())
-
-
-def _bytes(variable: Facts) -> int | None:
-    dtype = variable.spec.dtype
-    if not variable.is_static or dtype not in dtypes.NUMERIC:
-        return None
-    return math.prod(variable.shape or ()) * np.dtype(dtypes.NAMES[dtype]).itemsize

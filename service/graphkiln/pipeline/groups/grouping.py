@@ -1,0 +1,130 @@
+"""Makes the report's groups, and puts them in order."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from graphkiln.ir.graph import Node
+from graphkiln.pipeline.groups import cures
+from graphkiln.pipeline.groups.causes import Causes
+from graphkiln.pipeline.groups.crossings import Crossing, crossings
+from graphkiln.pipeline.groups.layout import Layout
+from graphkiln.pipeline.groups.origins import Origins
+from graphkiln.pipeline.groups.places import Place, places
+from graphkiln.pipeline.groups.workload import Workload
+from graphkiln_client.v1 import report_pb2
+
+# Rough prices, in flops, at which a CPU core does about 10,000 in a microsecond.
+_CLUSTER_COST = 1e5
+_OP_COST = 1e4
+_BYTE_COST = 1.0
+_LARGEST_INT64 = 2**63 - 1
+
+
+class _Cause(NamedTuple):
+    place: Place
+    code: str
+    cure: str
+
+
+class _Key(NamedTuple):
+    place: Place
+    cause: _Cause
+
+    @property
+    def root(self) -> "_Key":
+        return _Key(self.cause.place, self.cause)
+
+
+def host_groups(
+    layout: Layout, workload: Workload, cluster_names: Sequence[str]
+) -> list[report_pb2.HostGroup]:
+    return _Grouping(layout, workload, cluster_names).ordered() if layout.host else []
+
+
+class _Grouping:
+    def __init__(self, layout: Layout, workload: Workload, cluster_names: Sequence[str]) -> None:
+        self._layout = layout
+        self._workload = workload
+        self._cluster_names = cluster_names
+        self._positions = {node: position for position, node in enumerate(layout.host)}
+        origins = Origins(layout)
+        place_of = places(layout, origins)
+        self._causes = causes = Causes(layout, origins, place_of)
+        roots = {
+            node: self._cause(node, place_of[node]) for node in dict.fromkeys(causes.roots.values())
+        }
+        keys = {node: _Key(place_of[node], roots[causes.roots[node]]) for node in layout.host}
+        # Which scope a setup op has tells nobody anything.
+        keys = {
+            node: key.root if key.cause.cure == cures.ONCE and not key.place.source else key
+            for node, key in keys.items()
+        }
+        self._members: dict[_Key, list[Node]] = defaultdict(list)
+        for node in sorted(layout.host, key=lambda node: causes.roots[node] is not node):
+            self._members[keys[node]].append(node)
+        self._crossings: dict[Hashable, Crossing] = crossings(layout, keys)
+
+    def _cause(self, root: Node, place: Place) -> _Cause:
+        witness = self._causes.witnesses.get(root, root)
+        cure = cures.cure(cures.Case(root, witness, self._layout))
+        if cure == cures.ONCE:
+            return _Cause(place if place.source else Place(None), "", cure)
+        return _Cause(place, self._layout.host[root].code, cure)
+
+    def ordered(self) -> list[report_pb2.HostGroup]:
+        groups = {key: self._group(key) for key in self._members}
+        families: dict[_Key, list[_Key]] = defaultdict(list)
+        for key in groups:
+            families[key.root].append(key)
+
+        def cost(keys: list[_Key]) -> float:
+            return self._cost({key: groups[key] for key in keys})
+
+        roots = sorted(
+            families,
+            key=lambda key: (key.cause.cure.startswith(cures.NOTHING), -cost(families[key])),
+        )
+        ordered = [groups[root] for root in roots]
+        for root in roots:
+            for key in sorted(families[root], key=lambda key: -cost([key])):
+                if key != root:
+                    groups[root].consequences.append(len(ordered))
+                    ordered.append(groups[key])
+        return ordered
+
+    def _cost(self, groups: dict[_Key, report_pb2.HostGroup]) -> float:
+        """A cluster counts once for each side on which it meets the groups."""
+        met = [self._crossings[key] for key in groups]
+        before = {cluster for each in met for cluster in each.before}
+        after = {cluster for each in met for cluster in each.after}
+        runs = [self._workload.runs(node) for key in groups for node in self._members[key]]
+        return (
+            _CLUSTER_COST * (len(before) + len(after)) * max(runs)
+            + _OP_COST * sum(runs)
+            + sum(_BYTE_COST * each.crossing_bytes + each.flops for each in groups.values())
+        )
+
+    def _group(self, key: _Key) -> report_pb2.HostGroup:
+        nodes, crossing, place = self._members[key], self._crossings[key], key.place
+        refusal = self._layout.host[self._causes.witnesses.get(nodes[0], nodes[0])]
+        sizes = [
+            (self._layout.wiring.facts(tensor).byte_count, self._workload.runs(tensor.node))
+            for tensor in crossing.tensors
+        ]
+        moved = sum(size * int(runs) for size, runs in sizes if size)
+        return report_pb2.HostGroup(
+            source=place.source._asdict() if place.source else None,
+            scope=place.scope,
+            code=self._layout.host[nodes[0]].code,
+            reason=refusal.reason,
+            cure=key.cause.cure
+            if key == key.root
+            else cures.of_consequence(key.cause.place, key.cause.cure),
+            host_ops=[self._positions[node] for node in nodes],
+            clusters_before=[self._cluster_names[each] for each in sorted(crossing.before)],
+            clusters_after=[self._cluster_names[each] for each in sorted(crossing.after)],
+            crossing_bytes=min(moved, _LARGEST_INT64),
+            unsized_tensor_count=sum(size is None for size, _ in sizes),
+            flops=sum(self._workload.host_flops.get(node, 0.0) for node in nodes),
+        )

@@ -1,0 +1,41 @@
+"""How often each op runs in one step, and how much arithmetic that comes to."""
+
+from graphkiln.analysis import flops
+from graphkiln.ir import kinds
+from graphkiln.ir.graph import Graph, Node
+from graphkiln.pipeline.groups.layout import Layout
+
+_MOST_RUNS = 1e15
+_MOST_FLOPS = 1e30
+"""Nested loops and absurd shapes must not overflow to infinity, which JSON cannot carry."""
+
+
+class Workload:
+    """Every branch counts. A loop counts by its proven bound, and otherwise once."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._graph_of = layout.graph_of
+        self._runs: dict[Graph, float] = {}
+        self.compiled_flops = 0.0
+        self.host_flops: dict[Node, float] = {}
+        self.unsized_count = 0
+        for node, graph in layout.graph_of.items():
+            if node.op in kinds.PLUMBING or node.origin.added:
+                continue
+            runs = self._runs.get(graph, 1.0)
+            count, sized = flops.estimate(node, layout.inputs(node), layout.outputs(node))
+            if node.regions:
+                trips = layout.wiring.table.trips.get(node)
+                sized = trips is not None or node.op not in kinds.WHILES
+                inner = min(runs * (trips[1] if trips else 1), _MOST_RUNS)
+                self._runs.update(dict.fromkeys(node.bodies, inner))
+            self.unsized_count += not sized
+            count = runs * min(_MOST_FLOPS, count)
+            if node in layout.cluster_of:
+                self.compiled_flops += count
+            elif count:
+                self.host_flops[node] = count
+
+    def runs(self, node: Node) -> float:
+        graph = self._graph_of.get(node)
+        return self._runs.get(graph, 1.0) if graph else 1.0
