@@ -6,9 +6,10 @@ import tensorflow as tf
 from graphkiln.compiler.xla import CpuExecutable, compile_executable
 from graphkiln.pipeline.lowering import specialize
 from graphkiln.pipeline.rewrite import rewrite
+from graphkiln_client._training.request import spec as spec_of
 from graphkiln_client.v1 import report_pb2
 from tests.edge_values.case import Variable
-from tests.support.functions import call_inputs, function_request, load_function, spec_of
+from tests.support.functions import call_inputs, function_request, load_function
 
 _TOLERANCES = {
     "float16": (1e-2, 2e-3),
@@ -138,7 +139,7 @@ def _defined(case, value):
 def _specialized(program, cluster, arguments):
     specs, constants = [], []
     for declared, value in zip(cluster.arguments, arguments, strict=True):
-        spec = spec_of(tf.TensorSpec(value.shape, value.dtype))
+        spec = spec_of(tf.as_dtype(value.dtype), value.shape)
         specs.append(f"resource:{spec}" if declared.spec.startswith("resource:") else spec)
         if declared.kind == "constant":
             constants.append(report_pb2.ConstantValue(spec=spec, content=value.tobytes()))

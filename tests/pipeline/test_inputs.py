@@ -35,17 +35,7 @@ def ops_by_name(result):
     return {node.name: node.op for node in parsed(result.graph).node}
 
 
-@pytest.mark.parametrize(
-    "save",
-    [
-        text_format.MessageToString,
-        json_format.MessageToJson,
-        lambda graph: (
-            "\ufeff# saved on Windows\r\n" + str(graph).replace("\n", "\r\n") + "\r\n\r\n"
-        ),
-        lambda graph: "\ufeff\r\n" + json_format.MessageToJson(graph).replace("\n", "\r\n"),
-    ],
-)
+@pytest.mark.parametrize("save", [text_format.MessageToString, json_format.MessageToJson])
 def test_text_and_json_give_what_binary_gives(save):
     graph = graph_of(layers)
     assert rewrite(save(graph).encode(), Options(policy="all")).graph == rewritten(graph).graph

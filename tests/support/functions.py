@@ -5,22 +5,11 @@ import itertools
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
-from tensorflow.python.ops import handle_data_util
-from tensorflow.python.util import tf_stack
 
 from graphkiln.options import Options
+from graphkiln_client._training import hooks, request
 
 _unique = itertools.count()
-
-
-def spec_of(tensor):
-    if tensor.dtype != tf.resource:
-        shape = tensor.shape
-        return tensor.dtype.name + ("" if shape.rank is None else str(shape.as_list()))
-    held = handle_data_util.get_resource_handle_data(tensor).shape_and_type
-    if len(held) != 1:
-        return "resource"
-    return "resource:" + spec_of(tf.TensorSpec(tf.TensorShape(held[0].shape), held[0].dtype))
 
 
 def call_inputs(concrete, args):
@@ -31,24 +20,20 @@ def call_inputs(concrete, args):
 
 
 def function_request(concrete, args, **options):
-    """The bytes and the options that describe one call of a concrete function."""
+    """The bytes and the options that describe one call of a concrete function.
+
+    Unlike the client, it sends the FunctionDef as TensorFlow made it, with every control output.
+    """
     graph_def = tf.compat.v1.GraphDef(library=concrete.graph.as_graph_def().library)
     graph_def.library.function.append(concrete.function_def)
     name = concrete.function_def.signature.name
-    traces = tf_stack.GraphDebugInfoBuilder()
-    for each in graph_def.library.function:
-        if context.context().has_function(each.signature.name):
-            found = context.context().get_graph_debug_info(each.signature.name)
-            traces.AppendGraphDebugInfo(each.signature.name, found)
-    graph_def.debug_info.CopyFrom(traces.Build())
-    positions = {}
-    for position, tensor in enumerate(call_inputs(concrete, args)):
-        if tensor.dtype == tf.resource:
-            positions.setdefault(id(tensor), []).append(str(position))
+    trace = hooks.trace_of(concrete)
+    graph_def.debug_info.CopyFrom(request.stack_traces(trace, name))
+    aliases = request.Inputs(trace).aliases(call_inputs(concrete, args))
     return graph_def.SerializeToString(), Options(
         function=name,
-        args=tuple(map(spec_of, concrete.graph.inputs)),
-        aliases=tuple(",".join(group) for group in positions.values() if len(group) > 1),
+        args=tuple(map(request.argument_spec, concrete.graph.inputs)),
+        aliases=tuple(",".join(map(str, group)) for group in aliases),
         **options,
     )
 
@@ -110,8 +95,13 @@ def assert_steps_agree(build, wrap):
     `build` gives (function, calls, variables). Returns the wrapped function and the step count.
     """
     plain, plain_calls, plain_variables = build()
+    plain_calls = list(plain_calls)
     function, calls, variables = build()
-    plain, wrapped = tf.function(plain), wrap(function)
+    passed = {id(each) for each in tf.nest.flatten(plain_calls)}
+    # tf.function does not order the reads and writes of a variable that is captured and passed.
+    if passed.isdisjoint(map(id, plain_variables)):
+        plain = tf.function(plain)
+    wrapped = wrap(function)
     for plain_args, args in zip(plain_calls, calls, strict=True):
         expected, actual = outcome(plain, *plain_args), outcome(wrapped, *args)
         if isinstance(expected, type) or isinstance(actual, type):

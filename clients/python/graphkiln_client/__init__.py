@@ -12,6 +12,7 @@ from graphkiln_client._errors import KilnError, KilnWarning, ServiceUnavailable
 if TYPE_CHECKING:
     from graphkiln_client._async_client import AsyncClient
     from graphkiln_client._client import Client
+    from graphkiln_client._explain.explanation import Explanation
     from graphkiln_client._training.function import function
     from graphkiln_client._training.host import host
     from graphkiln_client._training.keras import keras
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AsyncClient",
     "Client",
+    "Explanation",
     "KilnError",
     "KilnWarning",
     "ServiceUnavailable",
@@ -30,6 +32,7 @@ __all__ = [
 _MODULES = {
     "AsyncClient": "_async_client",
     "Client": "_client",
+    "Explanation": "_explain.explanation",
     "function": "_training.function",
     "host": "_training.host",
     "keras": "_training.keras",

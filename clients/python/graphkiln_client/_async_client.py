@@ -54,11 +54,11 @@ class AsyncClient:
         job: kiln_pb2.Job | None = None,
         debug_info: Callable[[], bytes] | None = None,
         hint: str = "",
+        label: str = "",
     ) -> kiln_pb2.Compilation:
         """As `Client.compile`. `debug_info` is called on another thread."""
-        return await self._run(
-            self._requests.compile, self._requests.timeout, graph, options, job, debug_info, hint
-        )
+        request = graph, options, job, debug_info, hint, label
+        return await self._run(self._requests.compile, self._requests.timeout, *request)
 
     async def specialize(self, request: kiln_pb2.SpecializeRequest) -> kiln_pb2.SpecializeResponse:
         """As `Client.specialize`."""

@@ -52,14 +52,16 @@ class Client:
         job: kiln_pb2.Job | None = None,
         debug_info: Callable[[], bytes] | None = None,
         hint: str = "",
+        label: str = "",
     ) -> kiln_pb2.Compilation:
         """Rewrites and compiles a graph, and returns the compilation that succeeded.
 
         `debug_info` gives a serialized GraphDebugInfo, and is called only if the graph has to be
-        sent. `hint` names the result for `recall`.
+        sent. `hint` names the result for `recall`. `label` names it in the service's list of
+        compilations; by default the service takes the function's name.
         """
         operation = Operation(self._requests.timeout)
-        return self._requests.compile(operation, graph, options, job, debug_info, hint)
+        return self._requests.compile(operation, graph, options, job, debug_info, hint, label)
 
     def specialize(self, request: kiln_pb2.SpecializeRequest) -> kiln_pb2.SpecializeResponse:
         """Compiles one cluster for exact shapes and constants."""

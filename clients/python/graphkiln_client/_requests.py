@@ -45,6 +45,7 @@ class Requests:
         job: pb.Job | None,
         debug_info: Callable[[], bytes] | None,
         hint: str,
+        label: str,
     ) -> pb.Compilation:
         if hint:
             _check_digest("hint", hint)
@@ -53,7 +54,7 @@ class Requests:
             digest=digest_of(content), options=options or pb.CompileOptions(), job=job
         )
         key = _key(request)
-        request.hint = hint
+        request.hint, request.label = hint, label
         traces = functools.cache(debug_info or bytes)
         compilation = self._result(
             operation, key, pb.Compilation, lambda: self._send(operation, request, content, traces)

@@ -24,11 +24,11 @@ from graphkiln_client.v1 import kiln_pb2 as pb
 
 class Backend(Protocol):
     def compile(
-        self, source: Path | bytes, options: Options, progress: Progress, gpu: str = ""
+        self, source: Path | bytes, options: Options, label: str, progress: Progress, gpu: str = ""
     ) -> pb.Compilation:
         """Returns the compilation once it has succeeded, or raises a KilnError.
 
-        `gpu` describes the card to compile for.
+        `label` names it in a server's list, and `gpu` describes the card to compile for.
         """
 
     def inspect(
@@ -79,7 +79,7 @@ class _InProcess:
         self._runner = runner
 
     def compile(
-        self, source: Path | bytes, options: Options, progress: Progress, gpu: str = ""
+        self, source: Path | bytes, options: Options, label: str, progress: Progress, gpu: str = ""
     ) -> pb.Compilation:
         compilation = self._runner.run(self._compile(source, options, progress, pb.Job(gpu=gpu)))
         if compilation.state != "succeeded":
@@ -136,12 +136,14 @@ class _Remote:
         self._client = client
 
     def compile(
-        self, source: Path | bytes, options: Options, progress: Progress, gpu: str = ""
+        self, source: Path | bytes, options: Options, label: str, progress: Progress, gpu: str = ""
     ) -> pb.Compilation:
         content = _content(source)
         progress("waiting for the server")
         with _as_job_errors():
-            return self._client.compile(content, options_message(options), job=pb.Job(gpu=gpu))
+            return self._client.compile(
+                content, options_message(options), job=pb.Job(gpu=gpu), label=label
+            )
 
     def inspect(
         self, source: Path, options: Options, constants: Sequence[str], stages: Sequence[str]

@@ -9,7 +9,7 @@ import click
 from graphkiln.errors import KilnError
 
 _COMMANDS = (
-    *("serve", "compile", "verify", "rewrite-model", "passes", "inspect", "extract"),
+    *("serve", "compile", "explain", "verify", "rewrite-model", "passes", "inspect", "extract"),
     *("scheduler", "worker"),
 )
 

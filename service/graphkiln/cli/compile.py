@@ -9,11 +9,11 @@ import click
 
 from graphkiln.api.messages import as_json
 from graphkiln.cli.compiling import Compiled, compiled
-from graphkiln.cli.progress import printable
-from graphkiln.cli.request import Request, request_parameters
-from graphkiln.cli.summary import count, placement
+from graphkiln.cli.request import Request, gpu_option, request_parameters
+from graphkiln.cli.summary import placement
 from graphkiln.compiler.builds import EXTRAS
 from graphkiln.store.digests import digest_of
+from graphkiln_client._wording import count, printable
 from graphkiln_client.v1 import kiln_pb2
 
 _SUFFIXES = {
@@ -51,21 +51,13 @@ _TIMES = "passes.json"
     is_flag=True,
     help="Also write the graph after each pass, and the passes' times, under passes/.",
 )
-@click.option(
-    "--gpu-description",
-    metavar="FILE",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="XLA's GpuTargetConfigProto as text: the very card to compile its target for.",
-)
-def compile(
-    request: Request, output: Path, extras: tuple[str, ...], gpu_description: Path | None
-) -> None:
+@gpu_option
+def compile(request: Request, output: Path, extras: tuple[str, ...], gpu: str) -> None:
     """Rewrite a graph and compile its clusters.
 
     FILE is a graph, a function, a MetaGraphDef, or a SavedModel or its directory.
     """
     request = replace(request, options=replace(request.options, artifacts=extras))
-    gpu = gpu_description.read_text(errors="replace") if gpu_description else ""
     with compiled(request, gpu) as result:
         _write(result, output)
     _summarize(result.compilation, output)

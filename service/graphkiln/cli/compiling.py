@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from graphkiln.cli.backends import open_backend
 from graphkiln.cli.progress import showing_progress
-from graphkiln.cli.request import Request
+from graphkiln.cli.request import Request, label_of
+from graphkiln.saved_model.stack_traces import traces_file, with_traces
 from graphkiln_client.v1 import kiln_pb2
 
 
@@ -22,7 +23,13 @@ class Compiled:
 @contextlib.contextmanager
 def compiled(request: Request, gpu: str = "") -> Iterator[Compiled]:
     """Compiles here or on the request's server, showing progress. Raises a KilnError on failure."""
+    has_traces = (
+        request.options.input_format == "saved_model" and traces_file(request.file).is_file()
+    )
+    source = with_traces(request.file) if has_traces else request.file
     with open_backend(request.server) as backend:
         with showing_progress() as progress:
-            compilation = backend.compile(request.file, request.options, progress, gpu)
+            compilation = backend.compile(
+                source, request.options, label_of(request.file), progress, gpu
+            )
         yield Compiled(compilation, backend.read_blob(compilation.graph_digest), backend.read_blob)

@@ -7,8 +7,9 @@ import click
 
 from graphkiln.api.messages import EXTRACTION_OPTIONS
 from graphkiln.cli.backends import open_backend
-from graphkiln.cli.progress import printable, showing_progress
+from graphkiln.cli.progress import showing_progress
 from graphkiln.cli.request import Request, request_parameters
+from graphkiln_client._wording import printable
 
 
 @click.command()

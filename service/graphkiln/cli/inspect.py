@@ -9,10 +9,10 @@ import click
 
 from graphkiln.api.messages import INSPECTION_OPTIONS, as_json
 from graphkiln.cli.backends import open_backend
-from graphkiln.cli.progress import printable, showing_progress
+from graphkiln.cli.progress import showing_progress
 from graphkiln.cli.request import Request, json_option, request_parameters
-from graphkiln.cli.summary import count
 from graphkiln.inspection.stages import STAGES
+from graphkiln_client._wording import count, printable
 from graphkiln_client.v1 import kiln_pb2
 
 _FILE_NAMES = {

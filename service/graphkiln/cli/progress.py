@@ -11,6 +11,7 @@ from rich.progress import Progress as LiveDisplay
 from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from graphkiln.jobs.engine import Progress
+from graphkiln_client._wording import printable
 
 _SECONDS_BETWEEN_LINES = 2
 
@@ -27,11 +28,6 @@ def showing_progress() -> Iterator[Progress]:
     with LiveDisplay(*columns, console=console, transient=True) as display:
         line = display.add_task("reading")
         yield lambda stage: display.update(line, description=printable(stage))
-
-
-def printable(text: str) -> str:
-    """Escapes control characters, since names in a graph could otherwise drive the terminal."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 @contextlib.contextmanager

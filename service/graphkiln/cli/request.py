@@ -1,6 +1,7 @@
 """The file and options that every command which compiles takes."""
 
 import functools
+import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -58,6 +59,14 @@ semantics_option = _choice(
     "semantics", SEMANTICS, "Keep TensorFlow's checks and seeds, or act as jit_compile."
 )
 json_option = click.option("--json", "in_json", is_flag=True, help="Print JSON, for a program.")
+gpu_option = click.option(
+    "--gpu-description",
+    "gpu",
+    metavar="FILE",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    callback=lambda _, __, path: path.read_text("utf-8-sig", "replace") if path else "",
+    help="XLA's GpuTargetConfigProto as text: the very card to compile its target for.",
+)
 
 _SERVER_OPTIONS = (
     click.option("--server", metavar="HOST:PORT", help="A server's gRPC address; by default none."),
@@ -153,3 +162,9 @@ def input_format_of(file: Path) -> str:
     if file.suffix.lower() in _ENCODING_SUFFIXES:
         name = file.stem.lower()
     return _FORMAT_BY_SUFFIX.get(name.rpartition(".")[2], Options.input_format)
+
+
+def label_of(path: Path) -> str:
+    """What people call an input. Every SavedModel's file has the same name."""
+    named = path.parent if path.stem == "saved_model" and not path.is_dir() else path
+    return click.format_filename(os.path.abspath(named), shorten=True)

@@ -5,19 +5,22 @@ from pathlib import Path
 import click
 
 from graphkiln.cli.backends import open_backend
-from graphkiln.cli.progress import printable, showing_progress
+from graphkiln.cli.progress import showing_progress
 from graphkiln.cli.request import (
     Server,
     form_option,
+    label_of,
     policy_option,
     semantics_option,
     server_option,
 )
 from graphkiln.cli.summary import placement
 from graphkiln.jobs.failures import JobError
+from graphkiln.jobs.submission import LONGEST_LABEL
 from graphkiln.options import Options
 from graphkiln.saved_model.requests import Part
 from graphkiln.saved_model.rewrite import rewrite_saved_model
+from graphkiln_client._wording import printable
 from graphkiln_client.v1.report_pb2 import Report
 
 
@@ -45,9 +48,10 @@ def rewrite_model(
     with open_backend(server) as backend, showing_progress() as progress:
 
         def send(name: str, content: bytes, options: Options) -> tuple[bytes, Report]:
+            label = f"{label_of(model)}: {name}"[:LONGEST_LABEL]
             try:
                 result = backend.compile(
-                    content, options, lambda stage: progress(stage and f"{name}: {stage}")
+                    content, options, label, lambda stage: progress(stage and f"{name}: {stage}")
                 )
             except JobError as error:
                 raise JobError(error.code, f"Cannot rewrite {printable(name)}. {error}") from error

@@ -1,5 +1,6 @@
 """A report in a few words."""
 
+from graphkiln_client._wording import count
 from graphkiln_client.v1.report_pb2 import Report
 
 
@@ -8,7 +9,3 @@ def placement(report: Report) -> str:
         f"{count(report.compiled_op_count, 'op')} in {count(len(report.clusters), 'cluster')}, "
         f"{len(report.host_ops)} on the host"
     )
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

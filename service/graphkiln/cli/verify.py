@@ -9,11 +9,12 @@ from pathlib import Path
 import click
 
 from graphkiln.cli.compiling import compiled
-from graphkiln.cli.progress import printable, showing_progress
+from graphkiln.cli.progress import showing_progress
 from graphkiln.cli.request import Request, request_parameters
 from graphkiln.errors import InvalidInput
 from graphkiln.verify.findings import UNCOMPARED, Verdict, Verification
 from graphkiln.verify.npz import read_arrays
+from graphkiln_client._wording import printable
 
 _MISMATCH, _INCOMPLETE = 1, 3
 _LISTED_PER_VERDICT = 20

@@ -1,5 +1,7 @@
 """From a file's bytes to a GraphDef and the names that the request is about."""
 
+import io
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -22,6 +24,10 @@ _MESSAGES = {
 }
 _MAX_MESSAGE_DEPTH = 100
 _LONGEST_PARSER_MESSAGE = 300
+_COMMENT = r"(?://|#)[^\n]*+|/\*.*?\*/"
+_JSON_START = re.compile(rf"(?:\s|{_COMMENT})*+\{{", re.DOTALL)
+# What is left open is passed over whole, so that no text is scanned twice, and JSON refuses it.
+_JSON_PARTS = re.compile(rf'"(?:[^"\\]++|\\.)*+"?|({_COMMENT})|/\*.*', re.DOTALL)
 
 
 @dataclass
@@ -95,21 +101,35 @@ def _parse_as(data: bytes, input_format: str) -> Message:
         cause = "it holds other fields"
     except DecodeError:
         cause = "it is truncated, corrupt, nested too deeply or something else"
+    not_text = (
+        f"{what}: read as binary {cause}, and it is not UTF-8 text. If it is text in another "
+        "encoding, such as the UTF-16 of PowerShell's `>`, save it as UTF-8."
+    )
     try:
-        text = data.decode("utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError:
-        raise InvalidInput(f"{what}: read as binary {cause}, and it is not UTF-8 text.") from None
+        raise InvalidInput(not_text) from None
     try:
-        reader = json_format if text.lstrip().startswith("{") else text_format
+        reader = json_format if _JSON_START.match(text) else text_format
+        text = _without_comments(text) if reader is json_format else text
         parsed = reader.Parse(text, message_class(), max_recursion_depth=_MAX_MESSAGE_DEPTH)
         # Text may nest deeper than TensorFlow's binary reader allows.
         message = message_class.FromString(parsed.SerializeToString())
     except (json_format.ParseError, text_format.ParseError, DecodeError, RecursionError) as error:
+        if "\0" in text:
+            raise InvalidInput(not_text) from None
         detail = ascii(str(error)[:_LONGEST_PARSER_MESSAGE])[1:-1]
         raise InvalidInput(f"{what}: read as binary {cause}; read as text: {detail}") from None
     if not _holds_a_program(message, input_format):
         raise InvalidInput(f"{what}: it holds no named node or function.")
     return message
+
+
+def _without_comments(json_text: str) -> str:
+    """Blanks them out, so that an error still has the file's own line and column."""
+    return _JSON_PARTS.sub(
+        lambda part: re.sub(".", " ", part[1]) if part[1] else part[0], json_text
+    )
 
 
 def _holds_a_program(message: Message, input_format: str) -> bool:

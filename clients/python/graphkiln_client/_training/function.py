@@ -15,7 +15,9 @@ from tensorflow.core.function.polymorphism import function_cache
 from tensorflow.python.eager.polymorphic_function import polymorphic_function
 
 from graphkiln_client._endpoint import CaFile
-from graphkiln_client._training import explanation, hooks, shortcuts
+from graphkiln_client._explain.explanation import Explanation
+from graphkiln_client._training import hooks, shortcuts
+from graphkiln_client._training.explanation import report_of
 from graphkiln_client._training.router import Router
 from graphkiln_client._training.service import Service
 from graphkiln_client._training.settings import Settings
@@ -94,13 +96,16 @@ class Function(polymorphic_function.Function):  # type: ignore[misc]
         """On the artifact runtime, cluster runs by way: `artifact`, `launch` or `uncompiled`."""
         return Counter(self._routing.cluster_runs)
 
-    def explain(self, *args: Any, **kwargs: Any) -> explanation.Explanation:
-        """The report for these arguments, or else for the latest call. It prints as text."""
+    def explain(self, *args: Any, **kwargs: Any) -> Explanation:
+        """The report for these arguments or the latest call, and why it compiled again."""
         router = self._routing
         if args or kwargs or router.latest is None:
-            concrete = self.get_concrete_function(*args, **kwargs)
-            return explanation.explain(router.service, self._name, hooks.trace_of(concrete), None)
-        return explanation.explain(router.service, self._name, *router.latest)
+            trace = hooks.trace_of(self.get_concrete_function(*args, **kwargs))
+            report = report_of(router.service, self._name, trace)
+        else:
+            report = report_of(router.service, self._name, *router.latest)
+        recompiles, forgotten = router.history.kept()
+        return Explanation(report, recompiles=recompiles, forgotten_recompile_count=forgotten)
 
     def attach(self, service: Service, router: Router | None = None) -> None:
         self._router = router or Router(service, self._name)

@@ -16,8 +16,11 @@ from tensorflow.python.saved_model import save_context
 
 Trace = Any
 Caller = Callable[[Sequence[Any]], Any]
-MakeCaller = Callable[[Trace, str], Caller]
-"""Takes a trace and its role: `call`, or the `forward` or `backward` half of a gradient."""
+MakeCaller = Callable[[Trace, str, Trace], Caller]
+"""Takes a trace, its role, and the trace that has its arguments' names and Python values.
+
+The role is `call`, or the `forward` or `backward` half of a gradient.
+"""
 
 _MARK = "_compiled_by_graphkiln"
 
@@ -93,7 +96,7 @@ class Callback(script_ops.EagerFunc):  # type: ignore[misc]
 def route(concrete: Any, make_caller: MakeCaller, role: str = "call") -> None:
     """Sends a concrete function's calls through `make_caller`, and those of its gradient."""
     trace = concrete._inference_function
-    routed = _Routed(trace, make_caller(trace, role))
+    routed = _Routed(trace, make_caller(trace, role, trace))
     concrete._inference_function = concrete._delayed_rewrite_functions._inference_function = routed
     select, owner = type(concrete)._select_forward_and_backward_functions, weakref.ref(concrete)
 
@@ -103,7 +106,7 @@ def route(concrete: Any, make_caller: MakeCaller, role: str = "call") -> None:
         call = select(owner(), args, gradient_type, eagerly or (taped and may_compile_here()))
         pair = call._functions
         if not isinstance(call.forward()[0], _Routed) and hasattr(pair, "_forward"):
-            pair._forward = _Routed(pair._forward, make_caller(pair._forward, "forward"))
+            pair._forward = _Routed(pair._forward, make_caller(pair._forward, "forward", trace))
             route(pair._backward, make_caller, "backward")
         return call
 

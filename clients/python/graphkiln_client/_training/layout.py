@@ -1,17 +1,18 @@
 """Which tensors go into a cluster's callback, and which come out."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from graphkiln_client._donation import SMALLEST_DONATED_BYTES
 from graphkiln_client._training import request
 from graphkiln_client._training.devices import Device
 from graphkiln_client.v1 import report_pb2
 
-_SMALLEST_DONATED = 1 << 20
-"""In bytes; the service donates no smaller variable."""
+Key = tuple[tuple[request.Shape, ...], tuple[bytes, ...]]
+"""The shapes of a cluster's tensors, and the values of its constants."""
 
 
 def _shape(spec: str) -> request.Shape:
@@ -60,16 +61,16 @@ class Layout:
     def needs_lock(self) -> bool:
         """Whether another step could lose its updates, or empty a variable that it reads."""
         return any(
-            stack.updated or self._bytes(stack.arguments[0]) >= _SMALLEST_DONATED
+            stack.updated or self._bytes(stack.arguments[0]) >= SMALLEST_DONATED_BYTES
             for stack in self.stacks
         )
 
-    def key(self, tensors: Sequence[Any], shapes: Sequence[request.Shape] = ()) -> Hashable:
+    def key(self, tensors: Sequence[Any], shapes: Sequence[request.Shape] = ()) -> Key:
         """Equal for the inputs that one executable takes."""
         values = tuple(each.numpy().tobytes() for each in tensors[: self.constants])
         return tuple(shapes or [each._shape_tuple() for each in tensors]), values
 
-    def bound_key(self) -> Hashable:
+    def bound_key(self) -> Key:
         """The key of the inputs that the cluster came lowered for."""
         shapes = tuple(_shape(each.spec) for each in self.cluster.arguments[: self.tensors])
         return shapes, tuple(each.content for each in self.cluster.binding.constants)

@@ -9,7 +9,8 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from graphkiln_client._training import callbacks, hooks, in_place, request
-from graphkiln_client._training.chooser import Chooser
+from graphkiln_client._training.arguments import Traits
+from graphkiln_client._training.chooser import Chooser, Ledger
 from graphkiln_client._training.cluster_runner import ClusterRunner
 from graphkiln_client._training.devices import Device
 from graphkiln_client._training.executables import Executable, Unloadable
@@ -29,7 +30,8 @@ class Program:
     run: Callable[..., Any]
     sizes: tuple[int, ...] = ()
     """The arguments whose values XlaLaunch compiles in."""
-    seen: set[tuple[bytes, ...]] = field(default_factory=set)
+    seen: dict[tuple[bytes, ...], Traits] = field(default_factory=dict)
+    """The values that they have had."""
     signature: request.Signature | None = None
     """What it was compiled for."""
 
@@ -40,7 +42,7 @@ def load(
     trace: Trace,
     signature: request.Signature,
     hint: str,
-    count: Callable[[str], None],
+    ledger: Ledger,
 ) -> Program:
     site = service.site(signature.device)
     compilation = service.ask(
@@ -74,10 +76,10 @@ def load(
     runners = []
     for each in loadable:
         layout = Layout(each, functions[each.function].signature, site.device)
-        chooser = Chooser(service, name, layout, sources[each.name], count)
+        chooser = Chooser(service, name, layout, sources[each.name], ledger)
         if each.name in executables:
             chooser.known[layout.bound_key()] = executables[each.name]
-        runners.append(ClusterRunner(layout, chooser, count))
+        runners.append(ClusterRunner(layout, chooser, ledger.count))
     functions = callbacks.with_callbacks(functions, runners)
     return Program("artifact", _callable(_register(functions, trace, runners), compilation.report))
 

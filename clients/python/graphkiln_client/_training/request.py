@@ -59,11 +59,13 @@ class Inputs:
 
     def signature(self, args: Sequence[Any]) -> Signature:
         shapes = tuple((position, args[position]._shape_tuple()) for position in self._open)
+        return Signature(shapes, self.aliases(args) if self._may_alias else (), devices.scope())
+
+    def aliases(self, args: Sequence[Any]) -> tuple[tuple[int, ...], ...]:
         groups: dict[int, list[int]] = {}
-        for position in self._handles if self._may_alias else ():
+        for position in self._handles:
             groups.setdefault(id(args[position]), []).append(position)
-        aliases = tuple(tuple(each) for each in groups.values() if len(each) > 1)
-        return Signature(shapes, aliases, devices.scope())
+        return tuple(tuple(each) for each in groups.values() if len(each) > 1)
 
     def with_variables(self, signature: Signature, args: Sequence[Any]) -> Signature:
         return signature._replace(variables=tuple((i, args[i].device) for i in self._handles))
@@ -93,7 +95,7 @@ def options_of(trace: Trace, signature: Signature, settings: Settings) -> kiln_p
     return kiln_pb2.CompileOptions(
         function=MAIN,
         args=[
-            _argument_spec(each, shapes.get(position))
+            argument_spec(each, shapes.get(position))
             for position, each in enumerate(trace.graph.inputs)
         ],
         aliases=[",".join(map(str, group)) for group in signature.aliases],
@@ -103,22 +105,26 @@ def options_of(trace: Trace, signature: Signature, settings: Settings) -> kiln_p
     )
 
 
-def stack_traces(trace: Trace) -> Any:
-    """A GraphDebugInfo for the graph of `graph_of`."""
+def stack_traces(trace: Trace, main: str = MAIN) -> Any:
+    """A GraphDebugInfo for a library in which the trace is called `main`."""
     builder = tf_stack.GraphDebugInfoBuilder()
     for each in (*trace.children, trace):
-        name = MAIN if each is trace else each.name.decode()
+        name = main if each is trace else each.name.decode()
         builder.AppendGraphDebugInfo(name, each.graph_debug_info)
     return builder.Build()
 
 
 def spec(dtype: Any, shape: Shape) -> str:
+    return f"{dtype.name}{dimensions(shape)}"
+
+
+def dimensions(shape: Shape) -> str:
     if shape is None:
-        return str(dtype.name)
-    return f"{dtype.name}[{','.join('?' if size is None else str(size) for size in shape)}]"
+        return ""
+    return f"[{','.join('?' if size is None else str(size) for size in shape)}]"
 
 
-def _argument_spec(placeholder: Any, given: Shape) -> str:
+def argument_spec(placeholder: Any, given: Shape = None) -> str:
     if placeholder.dtype != tf.resource:
         return spec(placeholder.dtype, placeholder._shape_tuple() if given is None else given)
     held = handle_data_util.get_resource_handle_data(placeholder).shape_and_type

@@ -1,23 +1,46 @@
 """Decides how each call of a function runs, and counts the calls."""
 
-import hashlib
-import sys
+import functools
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
 from graphkiln_client._errors import KilnError
 from graphkiln_client._training import devices, hooks, programs
+from graphkiln_client._training.arguments import Arguments, Traits, plain
+from graphkiln_client._training.chooser import Ledger
+from graphkiln_client._training.hints import hint_for
+from graphkiln_client._training.history import History
 from graphkiln_client._training.hooks import Caller, Trace
 from graphkiln_client._training.programs import Program
 from graphkiln_client._training.request import Inputs, Signature
 from graphkiln_client._training.service import Service
-from graphkiln_client._training.settings import Settings, is_disabled
-from graphkiln_client._training.site import Site
+from graphkiln_client._training.settings import is_disabled
+
+
+class _Route:
+    """One trace, and the programs that it has been compiled to."""
+
+    def __init__(self, trace: Trace, role: str, original: Trace) -> None:
+        self.trace = trace
+        self.role = role
+        self.known: dict[Hashable, Program] = {}
+        self._original = original
+
+    @functools.cached_property
+    def inputs(self) -> Inputs:
+        return Inputs(self.trace)
+
+    @functools.cached_property
+    def arguments(self) -> Arguments:
+        return Arguments(self._original)
+
+    def traits(self, signature: Signature) -> Traits:
+        taped = plain("recording" if self.role == "forward" else "none")
+        return self.arguments.of_call(signature) | {"tf.GradientTape": {"context": taped}}
 
 
 class Router:
@@ -26,6 +49,8 @@ class Router:
         self.calls: Counter[str] = Counter()
         self.cluster_runs: Counter[str] = Counter()
         self.latest: tuple[Trace, Signature] | None = None
+        self.history = History()
+        self._has_refused = False
         self._name = name
         self._hint = ""
         self._compiled: Counter[str] = Counter()
@@ -37,24 +62,21 @@ class Router:
         if hooks.may_compile_here():
             site = self.service.site(devices.choose(devices.scope()))
             if site.executables:
-                self._hint = _hint(python_function, arguments, self.service.settings, site)
+                self._hint = hint_for(python_function, arguments, self.service.settings, site)
                 site.executables.anticipate(self._hint)
 
-    def caller(self, trace: Trace, role: str) -> Caller:
-        inputs: Inputs | None = None
-        known: dict[Hashable, Program] = {}
+    def caller(self, trace: Trace, role: str, original: Trace) -> Caller:
+        route = _Route(trace, role, original)
 
         def call(args: Sequence[Any]) -> Any:
-            nonlocal inputs
             eagerly = tf.executing_eagerly()
             if not eagerly and not hooks.may_compile_here():
                 program = Program("traced", trace.call_flat)
             else:
-                inputs = inputs or Inputs(trace)
-                signature = inputs.signature(args)
-                program = known.get(signature) or self._add(trace, role, inputs, known, args)
-                if eagerly and program.sizes and not inputs.is_seeded:
-                    program = self._within_bound(program, trace, role, args)
+                signature = route.inputs.signature(args)
+                program = route.known.get(signature) or self._add(route, signature, args)
+                if eagerly and program.sizes and not route.inputs.is_seeded:
+                    program = self._within_bound(program, route, args)
                 if role != "backward":
                     self.latest = trace, program.signature or signature
             if role != "backward":
@@ -63,53 +85,58 @@ class Router:
 
         return call
 
-    def _add(
-        self,
-        trace: Trace,
-        role: str,
-        inputs: Inputs,
-        known: dict[Hashable, Program],
-        args: Sequence[Any],
-    ) -> Program:
-        signature = inputs.signature(args)
+    def _add(self, route: _Route, signature: Signature, args: Sequence[Any]) -> Program:
         if is_disabled():
-            return Program("disabled", trace.call_flat)
+            return Program("disabled", route.trace.call_flat)
         with self._compiling:
-            if signature not in known:
-                if not self._claim(role):
-                    return Program("uncompiled", trace.call_flat)
-                placed = inputs.with_variables(signature, args)
-                known[signature] = self._compile(trace, role, placed)
-                known[signature].signature = placed
-            return known[signature]
+            if signature not in route.known:
+                if not self._claim(route.role):
+                    if self._is_first_refusal(route):
+                        self.history.note_call(route.traits(signature), compiled=False)
+                    return Program("uncompiled", route.trace.call_flat)
+                placed = route.inputs.with_variables(signature, args)
+                route.known[signature] = self._compile(route, placed)
+                route.known[signature].signature = placed
+                if route.role != "backward":
+                    self.history.note_call(route.traits(signature))
+            return route.known[signature]
 
-    def _compile(self, trace: Trace, role: str, signature: Signature) -> Program:
+    def _compile(self, route: _Route, signature: Signature) -> Program:
         hint, self._hint = self._hint, ""
+        count = functools.partial(self._count, self.cluster_runs)
+        # A gradient's shapes follow from those of its forward half, which are noted.
+        history = History() if route.role == "backward" else self.history
+        ledger = Ledger(count, history, route.arguments.by_feed(route.trace))
         try:
-            return programs.load(
-                self.service,
-                self._name,
-                trace,
-                signature,
-                hint,
-                lambda way: self._count(self.cluster_runs, way),
-            )
+            return programs.load(self.service, self._name, route.trace, signature, hint, ledger)
         except KilnError as error:
             if not self.service.settings.fallback:
-                self._compiled[role] -= 1  # this raises, so the shape may be tried again
+                self._compiled[route.role] -= 1  # this raises, so the shape may be tried again
             self.service.fall_back(self._name, error)
-            return Program("fallback", trace.call_flat)
+            return Program("fallback", route.trace.call_flat)
 
-    def _within_bound(
-        self, program: Program, trace: Trace, role: str, args: Sequence[Any]
-    ) -> Program:
+    def _within_bound(self, program: Program, route: _Route, args: Sequence[Any]) -> Program:
         """XlaLaunch compiles again for each value of a fed size, so those count as shapes."""
         values = tuple(args[position].numpy().tobytes() for position in program.sizes)
         with self._compiling:
-            if values in program.seen or not program.seen or self._claim(role):
-                program.seen.add(values)
+            if values in program.seen:
                 return program
-        return Program("uncompiled", trace.call_flat)
+            compiled = not program.seen or self._claim(route.role)
+            if compiled or self._is_first_refusal(route):
+                traits = route.arguments.of_values({each: args[each] for each in program.sizes})
+                if route.role != "backward":
+                    self.history.note(traits, list(program.seen.values()), compiled)
+            if compiled:
+                program.seen[values] = traits
+                return program
+        return Program("uncompiled", route.trace.call_flat)
+
+    def _is_first_refusal(self, route: _Route) -> bool:
+        """Every step past max_shapes comes this way, and only one may spend time on the history."""
+        if self._has_refused or route.role == "backward":
+            return False
+        self._has_refused = True
+        return True
 
     def _claim(self, role: str) -> bool:
         if self._compiled[role] >= self.service.settings.max_shapes:
@@ -120,20 +147,3 @@ class Router:
     def _count(self, counter: Counter[str], way: str) -> None:
         with self._counting:
             counter[way] += 1
-
-
-def _hint(
-    python_function: Callable[..., Any], arguments: Any, settings: Settings, site: Site
-) -> str:
-    """A name for this function that the next run of the job will arrive at before it traces."""
-    owner = getattr(python_function, "__self__", None)
-    code = getattr(python_function, "__code__", None)
-    leaves = tf.nest.flatten([arguments, getattr(owner, "weights", None)])
-    parts = [
-        Path(sys.argv[0]).name if sys.argv else "",
-        getattr(python_function, "__qualname__", ""),
-        code and code.co_code,
-        [f"{getattr(each, 'dtype', '')}{getattr(each, 'shape', '')}" for each in leaves],
-        (settings.policy, settings.semantics, site.job.jaxlib, site.job.cpu, site.job.gpu),
-    ]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -47,13 +47,13 @@ class Service:
         target = site.target
         options.targets[:] = [target]
         try:
-            return self.client.compile(graph, options, job=site.job, **more)
+            return self.client.compile(graph, options, job=site.job, label=name, **more)
         except KilnError as refusal:
             if target == "cpu" or refusal.code != "INVALID_ARGUMENT":
                 raise
             options.targets[:] = ["cpu"]
             job = self.site(ONLY_CPU).job
-            compilation = self.client.compile(graph, options, job=job, **more)
+            compilation = self.client.compile(graph, options, job=job, label=name, **more)
             site.give_up_target()
             cause = str(refusal).rstrip(".")
             self.launch_instead(name, f"the service does not compile for {target} ({cause})")

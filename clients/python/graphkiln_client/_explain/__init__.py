@@ -1,0 +1,1 @@
+"""A report for people and for programs. Nothing here imports TensorFlow."""
