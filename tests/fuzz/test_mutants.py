@@ -78,6 +78,9 @@ def integers(name, *shape, each=1):
 
 X, FLOAT = placeholder("x", 2, 2), attr("T", "type: DT_FLOAT")
 QUEUE = attr("component_types", "list { type: DT_FLOAT }")
+GATHER = attr("Tparams", "type: DT_FLOAT") + "".join(
+    attr(name, "type: DT_INT32") for name in ("Tindices", "Taxis")
+)
 ONCE_FATAL = {
     "stray tensor": X
     + node(
@@ -102,6 +105,10 @@ ONCE_FATAL = {
         + attr("module", "s: ''")
         + attr("version", "i: 9"),
     ),
+    "too many batch dimensions": X
+    + integers("rows", 2)
+    + placeholder("axis").replace("FLOAT", "INT32")
+    + node("y", "GatherV2", "x", "rows", "axis", attrs=GATHER + attr("batch_dims", "i: 9")),
     "long vector of sizes": X
     + placeholder("sizes", 2**24).replace("FLOAT", "INT32")
     + node("y", "Reshape", "x", "sizes"),
@@ -117,3 +124,16 @@ def test_an_op_that_would_abort_tensorflow_stays_on_the_host(name):
 def test_a_constant_may_have_more_dimensions_than_numpy():
     result = rewrite((constant("c", *[1] * 70) + node("y", "Neg", "c")).encode(), Options())
     assert list(result.report.fetches) == ["y:0"]
+
+
+def test_a_constant_of_another_dtype_than_it_declares_is_not_lowered():
+    steps = integers("steps", 1).replace("tensor { dtype: DT_INT32", "tensor { dtype: DT_COMPLEX64")
+    assert "COMPLEX64" in steps
+    slicing = FLOAT + attr("Index", "type: DT_INT32")
+    graph = (
+        X
+        + integers("at", 1)
+        + steps
+        + node("y", "StridedSlice", "x", "at", "at", "steps", attrs=slicing)
+    )
+    assert "y" in reasons(rewrite(graph.encode(), Options(policy="all", semantics="xla")))

@@ -60,6 +60,8 @@ def _node_objections(node: Message, callable_names: Container[str]) -> Iterator[
         return
     if _fields(node) - _NODE_FIELDS:
         yield f"{quoted(node.name)} has a device or debug information"
+    if node.op == "Const" and not _holds_its_dtype(node):
+        yield f"{quoted(node.name)} holds a constant of another dtype than it declares"
     for name, value in node.attr.items():
         # These choose other kernels, and carry programs of their own.
         if name.startswith("_"):
@@ -75,6 +77,11 @@ def _node_objections(node: Message, callable_names: Container[str]) -> Iterator[
 
 def _fields(message: Message) -> set[str]:
     return {field.name for field, _ in message.ListFields()}
+
+
+def _holds_its_dtype(constant: Message) -> bool:
+    value, dtype = constant.attr.get("value"), constant.attr.get("dtype")
+    return value is not None and dtype is not None and value.tensor.dtype == dtype.type
 
 
 def _is_sound(proto: Message) -> bool:

@@ -35,13 +35,17 @@ class Operand(NamedTuple):
     """If so, the input is a handle, and `dtype` and `shape` describe what it holds."""
 
 
-def _fatal_input(op: str, inputs: Sequence[Operand]) -> str:
+def _fatal_input(op: str, given: Attrs, inputs: Sequence[Operand]) -> str:
     """What TensorFlow or XLA would abort on rather than report."""
     rank = _SECOND_INPUT_RANKS.get(op)
     if rank is not None and (shape := inputs[1].shape) is not None and len(shape) != rank:
         return f"Its second input has rank {len(shape)}, not {rank}."
     if "RFFT" in op and (lengths := inputs[1].value) and (lengths.array < 0).any():
         return "Its fft_length is negative."
+    if "Gather" in op and "batch_dims" in given and (indices := inputs[1].shape) is not None:
+        batch_dims = attrs.decode(given["batch_dims"])
+        if abs(batch_dims) > len(indices):
+            return f"Its batch_dims is {batch_dims}, but its indices have rank {len(indices)}."
     return ""
 
 
@@ -80,7 +84,7 @@ class ShapeFunctions:
     def _answer(self, op: str, given: Attrs, inputs: Sequence[Operand]) -> tuple[Shape, ...] | str:
         if op.startswith(_UNSAFE_FAMILIES):
             return (None,) * len(resolve(op_registry()[op], given).dtypes)
-        if complaint := _fatal_input(op, inputs):
+        if complaint := _fatal_input(op, given, inputs):
             return complaint
         # A vector of sizes gives a dimension for each element, so a short one is tried first.
         shortened = [_shortened(each) for each in inputs]
