@@ -1,6 +1,8 @@
 // Makes elements. Strings always become text nodes, so nothing that a user named is ever markup.
 "use strict";
 
+const LIST_BATCH = 50;
+
 /** `h("p.note", {title: "x"}, "text", child)`. The properties are optional; `onclick` listens. */
 function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -29,16 +31,25 @@ function linkButton(text, onclick) {
   return button(text, onclick, { className: "link" });
 }
 
+/** A link that takes one line, however long the name. */
+function nameLink(name, onclick) {
+  return button(clipped(name, LONGEST_NAME), onclick, { className: "link name", title: name });
+}
+
 /** Buttons of which one at a time is pressed. Returns a function that makes the next one. */
 function choices() {
   let pressed;
   return (content, choose) =>
-    button(content, ({ currentTarget }) => {
-      if (pressed) pressed.ariaPressed = "false";
-      pressed = currentTarget;
-      pressed.ariaPressed = "true";
-      choose();
-    }, { className: "choice", ariaPressed: "false" });
+    button(
+      content,
+      ({ currentTarget }) => {
+        if (pressed) pressed.ariaPressed = "false";
+        pressed = currentTarget;
+        pressed.ariaPressed = "true";
+        choose();
+      },
+      { className: "choice", ariaPressed: "false" },
+    );
 }
 
 function notice(...content) {
@@ -60,36 +71,49 @@ function awaited(make) {
 }
 
 /** Puts `items` into `list` a batch at a time, since a report may have thousands. */
-function inBatches(list, items, render, batch = 50) {
+function inBatches(list, items, render, atFirst = LIST_BATCH) {
   let shown = 0;
-  const more = button("", showMore, { className: "link more" });
-  function showMore() {
+  const more = button("", () => showMore(LIST_BATCH), { className: "link more" });
+  function showMore(batch) {
     list.append(...items.slice(shown, shown + batch).map((item, at) => render(item, shown + at)));
     shown += batch;
     more.hidden = shown >= items.length;
-    more.textContent = `Show more (${number(items.length - shown)} left)`;
+    more.textContent = `${number(items.length - shown)} more…`;
   }
-  showMore();
+  showMore(atFirst);
   return more;
 }
 
-function longList(selector, items, render, batch) {
+function longList(selector, items, render, atFirst) {
   const list = h(selector);
-  return [list, inBatches(list, items, (item, at) => h("li", render(item, at)), batch)];
+  return [list, inBatches(list, items, (item, at) => h("li", render(item, at)), atFirst)];
 }
 
 function table(headings, items, cellsOf) {
   const body = h("tbody");
-  const row = (item, at) => h("tr", cellsOf(item, at).map((cell) => h("td", cell)));
-  const more = inBatches(body, items, row, 25);
-  const head = h("thead", h("tr", headings.map((heading) => h("th", heading))));
+  const row = (item, at) =>
+    h(
+      "tr",
+      cellsOf(item, at).map((cell) => h("td", cell)),
+    );
+  const more = inBatches(body, items, row);
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      headings.map((heading) => h("th", heading)),
+    ),
+  );
   return h("div.table", h("table", head, body), more);
 }
 
 /** A list of `{term: description}`, without the empty ones. */
 function facts(described) {
   const known = Object.entries(described).filter(([, description]) => description);
-  return h("dl.facts", known.map(([term, description]) => [h("dt", term), h("dd", description)]));
+  return h(
+    "dl.facts",
+    known.map(([term, description]) => [h("dt", term), h("dd", description)]),
+  );
 }
 
 function bar(fraction) {

@@ -26,14 +26,20 @@ function downloadButton(text, name, getBlob) {
   async function save() {
     fill(outcome);
     try {
-      const href = URL.createObjectURL(new Blob([await getBlob()], { type: "application/octet-stream" }));
+      const href = URL.createObjectURL(
+        new Blob([await getBlob()], { type: "application/octet-stream" }),
+      );
       h("a", { href, download: name }).click();
       setTimeout(() => URL.revokeObjectURL(href), SAVING_MILLISECONDS);
     } catch (error) {
       fill(outcome, problem(error.message));
     }
   }
-  return h("span", button(text, save, { title: `Download ${name}`, className: "download" }), outcome);
+  return h(
+    "span",
+    button(text, save, { title: `Download ${name}`, className: "download" }),
+    outcome,
+  );
 }
 
 function artifactDownload(artifact, source) {

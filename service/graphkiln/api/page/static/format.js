@@ -1,6 +1,7 @@
 // Numbers and names as a person reads them.
 "use strict";
 
+const LONGEST_NAME = 31;
 const GROUPED = new Intl.NumberFormat("en");
 const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
@@ -31,8 +32,9 @@ function duration(seconds) {
 }
 
 /** Rounded down, so that 100% means all. */
-function percent(part, whole) {
-  return `${part === whole ? 100 : Math.floor((1000 * part) / whole) / 10}%`;
+function percent(compiled, host) {
+  if (!host) return compiled ? "100%" : "–";
+  return `${Math.min(999, Math.floor((1000 * compiled) / (compiled + host))) / 10}%`;
 }
 
 function sourceLine(frame) {
@@ -41,7 +43,8 @@ function sourceLine(frame) {
 
 /** One line of at most `length` characters, which keeps both ends of the text. */
 function clipped(text, length) {
-  const half = Math.floor((length - 1) / 2);
-  const short = text.length > length ? `${text.slice(0, half)}…${text.slice(-half)}` : text;
+  const head = Math.floor(length / 3);
+  const short =
+    text.length > length ? `${text.slice(0, head)}…${text.slice(head + 1 - length)}` : text;
   return short.replace(/\s/g, " ");
 }

@@ -14,9 +14,12 @@ function showEmbedded(element, page) {
 }
 
 function homePage(signal) {
-  return h("div.home",
-    h("h2.lead", "See what XLA compiles in your TensorFlow graph, and why the rest stays on the host."),
-    uploadForm(signal), recentCompilations());
+  return h(
+    "div.home",
+    h("h2.lead", "See what XLA compiles in your graph, and why the rest stays on the host."),
+    uploadForm(signal),
+    recentCompilations(),
+  );
 }
 
 function followAddress(page) {

@@ -4,7 +4,12 @@
 const POLL_MILLISECONDS = 300;
 
 function progressCard(status, cancel) {
-  return h("div.card.progress", h("progress", { ariaLabel: "Working" }), status, button("Cancel", cancel));
+  return h(
+    "div.card.progress",
+    h("progress", { ariaLabel: "Working" }),
+    status,
+    button("Cancel", cancel),
+  );
 }
 
 function endCard(title, message) {
@@ -16,13 +21,20 @@ async function followCompilation(id, page, signal) {
   let outcome;
   try {
     const compilation = await untilEnded(id, page, signal);
-    const retried = compilation.state === "failed" && await resubmitWithoutDumps(compilation, signal);
+    const retried =
+      compilation.state === "failed" && (await resubmitWithoutDumps(compilation, signal));
     if (retried) return location.replace(addressOf(retried));
     outcome = outcomeOf(compilation, signal);
   } catch (error) {
-    outcome = error.code === "NOT_FOUND"
-      ? endCard("No such compilation", notice("The service does not have it: it may have been evicted from the cache. Send the file again."))
-      : endCard("The compilation cannot be shown", problem(error.message));
+    outcome =
+      error.code === "NOT_FOUND"
+        ? endCard(
+            "No such compilation",
+            notice(
+              "The service does not have it: it may have been evicted from the cache. Send the file again.",
+            ),
+          )
+        : endCard("The compilation cannot be shown", problem(error.message));
   }
   if (!signal.aborted) fill(page, outcome);
 }
@@ -30,10 +42,16 @@ async function followCompilation(id, page, signal) {
 async function untilEnded(id, page, signal) {
   const stage = h("p", { role: "status" });
   const remark = h("div");
-  const card = progressCard([stage, remark], () => service.cancel(id).then(
-    ({ state }) => fill(remark, state === "running" && notice("Another request still wants it, so the work goes on.")),
-    (error) => fill(remark, problem(error.message)),
-  ));
+  const card = progressCard([stage, remark], () =>
+    service.cancel(id).then(
+      ({ state }) =>
+        fill(
+          remark,
+          state === "running" && notice("Another request still wants it, so the work goes on."),
+        ),
+      (error) => fill(remark, problem(error.message)),
+    ),
+  );
   for (;;) {
     const compilation = await service.compilation(id, signal);
     if (!["queued", "running"].includes(compilation.state)) return compilation;
@@ -46,7 +64,8 @@ async function untilEnded(id, page, signal) {
 
 function outcomeOf(compilation, signal) {
   const { id, state, error } = compilation;
-  if (state === "succeeded") return resultPage(compilation, service, signal, submissionOf(id)?.remark);
+  if (state === "succeeded")
+    return resultPage(compilation, service, signal, submissionOf(id)?.remark);
   if (state === "cancelled") return endCard("The compilation was cancelled");
   return endCard("The compilation failed", problem(error.message));
 }

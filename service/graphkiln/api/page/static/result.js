@@ -13,7 +13,9 @@ const TABS = {
 function resultPage(compilation, source, signal, remark) {
   const address = (...parts) => addressOf(compilation.id, ...parts);
   const result = { compilation, source, signal, address };
-  const links = new Map(Object.entries(TABS).map(([name, { title }]) => [name, h("a", { href: address(name) }, title)]));
+  const links = new Map(
+    Object.entries(TABS).map(([name, { title }]) => [name, h("a", { href: address(name) }, title)]),
+  );
   const panels = new Map();
   const holder = h("div.panel");
 
@@ -21,12 +23,21 @@ function resultPage(compilation, source, signal, remark) {
     const { tab, item } = currentPlace();
     const name = links.has(tab) ? tab : "graph";
     for (const [each, link] of links) link.ariaCurrent = each === name ? "page" : null;
-    if (!TABS[name].keepsState || !panels.has(name)) panels.set(name, TABS[name].make(result, item));
+    if (!TABS[name].keepsState || !panels.has(name))
+      panels.set(name, TABS[name].make(result, item));
     fill(holder, panels.get(name));
   }
 
   addEventListener("hashchange", showTab, { signal });
   showTab();
-  return h("div.result", remark && notice(remark),
-    h("div.overview", h("nav.tabs", { ariaLabel: "Views" }, [...links.values()]), summary(compilation)), holder);
+  return h(
+    "div.result",
+    remark && notice(remark),
+    h(
+      "div.overview",
+      h("nav.tabs", { ariaLabel: "Views" }, [...links.values()]),
+      summary(compilation),
+    ),
+    holder,
+  );
 }

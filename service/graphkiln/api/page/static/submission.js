@@ -1,7 +1,13 @@
 // Sends a file to the service, and sends it again without pass dumps if they are too large.
 "use strict";
 
-const INPUT_FORMATS = ["graph_def", "function_def", "function_library", "meta_graph", "saved_model"];
+const INPUT_FORMATS = [
+  "graph_def",
+  "function_def",
+  "function_library",
+  "meta_graph",
+  "saved_model",
+];
 const DUMPS_REFUSED = /^The dumps /;
 
 /** The last one from this tab: `{id, file, query, remark}`. */
@@ -9,7 +15,11 @@ let lastSubmission = null;
 
 /** As the command does: `saved_model.pb`, `x.meta`, or a format before the extension. */
 function inputFormatOf(name) {
-  const last = name.toLowerCase().replace(/\.(pb|pbtxt|json|txt)$/, "").split(".").at(-1);
+  const last = name
+    .toLowerCase()
+    .replace(/\.(pb|pbtxt|json|txt)$/, "")
+    .split(".")
+    .at(-1);
   if (last === "meta") return "meta_graph";
   return INPUT_FORMATS.includes(last) ? last : "graph_def";
 }
@@ -33,5 +43,10 @@ async function resubmitWithoutDumps({ id, error }, signal) {
   const sent = submissionOf(id);
   if (!sent?.query.has("dump_passes") || !DUMPS_REFUSED.test(error.message)) return null;
   sent.query.delete("dump_passes");
-  return submit(sent.file, sent.query, signal, "The graphs between passes were too large to keep, so it was compiled without them.");
+  return submit(
+    sent.file,
+    sent.query,
+    signal,
+    "The graphs between passes were too large to keep, so it was compiled without them.",
+  );
 }

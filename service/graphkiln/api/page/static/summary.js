@@ -11,16 +11,32 @@ function summary({ report, failures }) {
     unlowered && `${number(unlowered)} not lowered`,
     failures.length && `${counted(failures.length, "executable")} failed`,
   ];
-  return h("section.summary", { ariaLabel: "Summary" },
-    share(ops, allOps, "of ops compiled", `${number(ops)} of ${number(allOps)}`),
-    share(flops, allFlops, "of flops compiled", (allFlops ? `of about ${flopCount(allFlops)}` : "none counted") + unknown),
-    figure(number(report.clusters.length), report.clusters.length === 1 ? "cluster" : "clusters",
-      clusterNotes.filter(Boolean).join(", ")),
-    figure(number(report.host_ops.length), "on the host", report.groups.length && `in ${counted(report.groups.length, "group")}`));
+  return h(
+    "section.summary",
+    { ariaLabel: "Summary" },
+    share(ops, report.host_ops.length, "of ops compiled", `${number(ops)} of ${number(allOps)}`),
+    share(
+      flops,
+      report.host_flops,
+      "of flops compiled",
+      (allFlops ? `of about ${flopCount(allFlops)}` : "none counted") + unknown,
+    ),
+    figure(
+      number(report.clusters.length),
+      report.clusters.length === 1 ? "cluster" : "clusters",
+      clusterNotes.filter(Boolean).join(", "),
+    ),
+    figure(
+      number(report.host_ops.length),
+      "on the host",
+      report.groups.length && `in ${counted(report.groups.length, "group")}`,
+    ),
+  );
 }
 
-function share(part, whole, meaning, note) {
-  return figure(whole ? percent(part, whole) : "–", meaning, [whole && bar(part / whole), note]);
+function share(compiled, host, meaning, note) {
+  const whole = compiled + host;
+  return figure(percent(compiled, host), meaning, [whole && bar(compiled / whole), note]);
 }
 
 function figure(value, meaning, note) {

@@ -18,13 +18,19 @@ async function replaceToken(refused) {
 function askForToken(again) {
   // A header can hold nothing else.
   const input = h("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*" });
-  const dialog = h("dialog", { ariaLabel: "Sign in" },
-    h("form", { method: "dialog" },
+  const dialog = h(
+    "dialog",
+    { ariaLabel: "Sign in" },
+    h(
+      "form",
+      { method: "dialog" },
       h("h2", "This service needs a token"),
       again && problem("The service did not accept that token."),
       h("label", "Token", input),
       h("p.muted", "It is kept until you close this tab."),
-      h("button.primary", { value: "given" }, "Continue")));
+      h("button.primary", { value: "given" }, "Continue"),
+    ),
+  );
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve, reject) => {

@@ -7,17 +7,28 @@ const EXTRA_IR = ["hlo", "optimized_hlo"];
 function uploadForm(signal) {
   const outcome = h("div");
   const picker = h("input", { type: "file", onchange: () => send(picker.files[0]) });
-  const zone = h("label.drop", picker,
+  const zone = h(
+    "label.drop",
+    picker,
     h("strong", "Drop a graph here, or choose a file"),
-    h("span.muted", "A GraphDef (binary, text or JSON), a function, a .meta file or saved_model.pb"));
+    h(
+      "span.muted",
+      "A GraphDef (binary, text or JSON), a function, a .meta file or saved_model.pb",
+    ),
+  );
   const form = optionsForm();
 
   async function send(file) {
     if (!file) return;
     const upload = new AbortController();
-    fill(outcome, progressCard(h("p", { role: "status" }, `Sending ${file.name}`), () => upload.abort()));
+    fill(
+      outcome,
+      progressCard(h("p", { role: "status" }, `Sending ${file.name}`), () => upload.abort()),
+    );
     try {
-      location.hash = addressOf(await submit(file, queryOf(form), AbortSignal.any([signal, upload.signal])));
+      location.hash = addressOf(
+        await submit(file, queryOf(form), AbortSignal.any([signal, upload.signal])),
+      );
     } catch (error) {
       fill(outcome, error.name !== "AbortError" && problem(error.message));
       // Or choosing the same file again would not count as a change.
@@ -26,30 +37,57 @@ function uploadForm(signal) {
   }
 
   for (const type of ["dragover", "dragleave", "drop"]) {
-    addEventListener(type, (event) => {
-      if (!event.dataTransfer.types.includes("Files")) return;
-      event.preventDefault();
-      zone.classList.toggle("over", type === "dragover");
-      if (type === "drop") send(event.dataTransfer.files[0]);
-    }, { signal });
+    addEventListener(
+      type,
+      (event) => {
+        if (!event.dataTransfer.types.includes("Files")) return;
+        event.preventDefault();
+        zone.classList.toggle("over", type === "dragover");
+        if (type === "drop") send(event.dataTransfer.files[0]);
+      },
+      { signal },
+    );
   }
 
   const last = lastSubmission?.file;
   return [
-    zone, outcome,
-    h("details.options", { open: sessionStorage.getItem(OPTIONS_KEY) !== null }, h("summary", "Options"), form,
-      last && h("p", button(`Compile ${clipped(last.name, 40)} again`, () => send(last)))),
+    zone,
+    outcome,
+    h(
+      "details.options",
+      { open: sessionStorage.getItem(OPTIONS_KEY) !== null },
+      h("summary", "Options"),
+      form,
+      last &&
+        h(
+          "p",
+          button(`Compile ${clipped(last.name, 40)} again`, () => send(last)),
+        ),
+    ),
   ];
 }
 
 /** Its values outlast the page, so that a refused request can be mended. */
 function optionsForm() {
-  const text = (title, name, placeholder) => h("label", title, h("input", { name, placeholder, spellcheck: false }));
+  const text = (title, name, placeholder) =>
+    h("label", title, h("input", { name, placeholder, spellcheck: false }));
   const select = (title, name, usual, others) =>
-    h("label", title, h("select", { name }, new Option(usual, ""), others.map((each) => new Option(each))));
-  const tick = (title, name) => h("label.tick", h("input", { type: "checkbox", name, checked: true }), title);
+    h(
+      "label",
+      title,
+      h(
+        "select",
+        { name },
+        new Option(usual, ""),
+        others.map((each) => new Option(each)),
+      ),
+    );
+  const tick = (title, name) =>
+    h("label.tick", h("input", { type: "checkbox", name, checked: true }), title);
   const targets = h("datalist", { id: "targets" });
-  const form = h("form", { onsubmit: (event) => event.preventDefault() },
+  const form = h(
+    "form",
+    { onsubmit: (event) => event.preventDefault() },
     text("Fetches", "fetch", "loss scores:0"),
     text("Feeds", "feed", "x=float32[8,32] rate"),
     text("Signature", "signature", "serving_default"),
@@ -62,17 +100,28 @@ function optionsForm() {
     select("Form", "form", "launch", ["lazy", "functions", "host-compute"]),
     tick("Keep the graph after each pass", "dump_passes"),
     tick("Keep HLO and optimized HLO", "extra_ir"),
-    targets);
+    targets,
+  );
   form.elements.target.setAttribute("list", targets.id);
   // They are only suggestions, and the list of compilations reports a service that is down.
-  service.targets().then((offered) =>
-    fill(targets, [...new Set(offered.map(({ name }) => name)), "none"].map((name) => new Option(name))), () => {});
+  service.targets().then(
+    (offered) =>
+      fill(
+        targets,
+        [...new Set(offered.map(({ name }) => name)), "none"].map((name) => new Option(name)),
+      ),
+    () => {},
+  );
 
   const property = (field) => (field.type === "checkbox" ? "checked" : "value");
   const saved = JSON.parse(sessionStorage.getItem(OPTIONS_KEY)) ?? {};
-  for (const field of form.elements) if (field.name in saved) field[property(field)] = saved[field.name];
+  for (const field of form.elements)
+    if (field.name in saved) field[property(field)] = saved[field.name];
   form.oninput = ({ target }) =>
-    sessionStorage.setItem(OPTIONS_KEY, JSON.stringify(Object.assign(saved, { [target.name]: target[property(target)] })));
+    sessionStorage.setItem(
+      OPTIONS_KEY,
+      JSON.stringify(Object.assign(saved, { [target.name]: target[property(target)] })),
+    );
   return form;
 }
 

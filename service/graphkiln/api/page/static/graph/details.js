@@ -12,17 +12,40 @@ const LINKS_AT_FIRST = 10;
 
 /** `explain` gives a node's or a cluster's part of the report, where there is one. */
 function boxDetails(box, view, explain = () => null) {
-  const link = (target, text) => linkButton(text, () => view.reveal(target));
+  // Each action replaces the button that was pressed, so the focus needs somewhere to go.
+  const thenFocus = (action) => () => {
+    action();
+    view.canvas.focus();
+  };
+  const link = (target, text) =>
+    nameLink(
+      text,
+      thenFocus(() => view.reveal(target)),
+    );
   const isOpen = view.unfolding.isOpen(box);
   return [
-    h("h2.name", box.node?.name ?? box.title),
-    h("p.muted", box.node ? boxContents(box) : `${FOLD_KINDS[box.kind]} · ${boxContents(box)}`),
-    h("p.row",
-      box.children.length && button(isOpen ? "Fold" : "Unfold", () => view.toggle(box)),
-      box.parent.parent && button(`Fold ${clipped(box.parent.title, 21)}`, () => foldParent(box, view))),
+    h("h2", box.node?.name ?? box.title),
+    !box.node && h("p.muted", `${FOLD_KINDS[box.kind]} · ${boxContents(box)}`),
+    h(
+      "p.row",
+      box.children.length &&
+        button(
+          isOpen ? "Fold" : "Unfold",
+          thenFocus(() => view.toggle(box)),
+        ),
+      box.parent.parent &&
+        button(
+          "Fold the box around it",
+          thenFocus(() => foldParent(box, view)),
+        ),
+    ),
     explain(box),
     box.node && nodeDetails(box.node, link),
-    section("Holds", box.children, (child) => [link(child, child.title), h("small", boxContents(child))]),
+    section("Holds", box.children, (child) => [
+      link(child, child.title),
+      " ",
+      h("small", boxContents(child)),
+    ]),
   ];
 }
 
@@ -33,12 +56,17 @@ function foldParent(box, view) {
 
 function nodeDetails(node, link) {
   const nodeLink = (other, suffix = "") => link(other.box, other.name + suffix);
-  const input = ({ node: producer, output }) =>
-    [nodeLink(producer, output ? `:${output}` : ""), h("small", producer.specs?.[output])];
+  const input = ({ node: producer, output }) => [
+    nodeLink(producer, output ? `:${output}` : ""),
+    " ",
+    h("small", producer.specs?.[output]),
+  ];
   return [
     facts({
       Op: node.op,
-      Shapes: node.specs?.length && longList("ul.plain", node.specs, (spec) => h("code", spec), LINKS_AT_FIRST),
+      Shapes:
+        node.specs?.length &&
+        longList("ul.plain", node.specs, (spec) => h("code", spec), LINKS_AT_FIRST),
       Device: node.device || "not set",
       Cluster: node.cluster ? [clusterSwatch(node.cluster), node.cluster] : "none",
       Inside: node.parent && [nodeLink(node.parent), ` (${node.body})`],
@@ -57,15 +85,30 @@ function section(title, items, render) {
 }
 
 function stackDetails(stack) {
-  const frames = (chosen) => h("ol.stack", chosen.map((frame) =>
-    h("li", { title: frame.file, className: frame.own ? "" : "muted" },
-      h("strong", sourceLine(frame)), frame.function && ` in ${frame.function}`,
-      frame.code && h("code.source", frame.code))));
+  const frames = (chosen) =>
+    h(
+      "ol.stack",
+      chosen.map((frame) =>
+        h(
+          "li",
+          { title: frame.file, className: frame.own ? "" : "muted" },
+          h("strong", sourceLine(frame)),
+          frame.function && ` in ${frame.function}`,
+          frame.code && h("code.source", frame.code),
+        ),
+      ),
+    );
   const own = stack.filter((frame) => frame.own);
-  return stack.length && [
-    h("h3", "Stack, innermost last"),
-    frames(own),
-    own.length < stack.length &&
-      h("details", h("summary", `With libraries: ${counted(stack.length, "frame")}`), frames(stack)),
-  ];
+  return (
+    stack.length && [
+      h("h3", "Stack, innermost last"),
+      frames(own),
+      own.length < stack.length &&
+        h(
+          "details",
+          h("summary", `With libraries: ${counted(stack.length, "frame")}`),
+          frames(stack),
+        ),
+    ]
+  );
 }

@@ -2,22 +2,40 @@
 "use strict";
 
 const DRAWING_VERSION = 1;
+const NO_STACK = [];
 
 async function loadDrawing(source, digest) {
   const { version, nodes, stacks, frames } = JSON.parse(await (await source.blob(digest)).text());
-  if (version !== DRAWING_VERSION) throw new Error("Another release drew this graph. Reload the page.");
+  if (version !== DRAWING_VERSION)
+    throw new Error("Another release drew this graph. Reload the page.");
   const framesByStack = stacks.map((stack) => stack.map((position) => frames[position]));
-  nodes.forEach((node, position) => Object.assign(node, { position, readers: [] }));
+  for (const node of nodes) node.readers = [];
   for (const node of nodes) {
     node.inputs = node.inputs.map(([position, output]) => ({ node: nodes[position], output }));
     node.waits = node.waits.map((position) => nodes[position]);
     node.parent = nodes[node.parent];
     node.cluster ??= node.parent?.cluster;
-    node.stack = framesByStack[node.stack] ?? [];
+    node.stack = framesByStack[node.stack] ?? NO_STACK;
     node.isHostOp = node.host_op !== undefined;
     for (const producer of new Set(producersOf(node))) producer.readers.push(node);
   }
+  numberInOrder(nodes);
   return nodes;
+}
+
+/** Gives each node a `position` after those of its producers, a loop's back edges aside. */
+function numberInOrder(nodes) {
+  const entered = new Set();
+  const pending = nodes.toReversed();
+  let count = 0;
+  while (pending.length) {
+    const node = pending.at(-1);
+    if (entered.has(node)) pending.pop().position ??= count++;
+    else {
+      entered.add(node);
+      for (const producer of producersOf(node)) if (!entered.has(producer)) pending.push(producer);
+    }
+  }
 }
 
 function producersOf(node) {

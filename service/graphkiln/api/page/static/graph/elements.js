@@ -1,30 +1,35 @@
 // Turns placed boxes and links into Cytoscape's elements.
 "use strict";
 
-const LONGEST_TITLE = 37;
 const HOST_SIGN = "▲";
 const textRuler = document.createElement("canvas").getContext("2d");
 textRuler.font = `${GRAPH_FONT_SIZE}px ${GRAPH_FONT}`;
 
 function boxContents(box) {
+  const frame = box.node?.isHostOp && ownFrame(box.node);
   return [
-    box.node?.op,
+    box.node && !box.title.endsWith(box.node.op) && box.node.op,
     box.children.length && counted(box.ops, "node"),
     box.kind !== "cluster" && box.clusters && counted(box.clusters, "cluster"),
-    box.hostOps && `${HOST_SIGN} ${box.children.length ? `${number(box.hostOps)} on host` : "host"}`,
+    box.hostOps &&
+      `${HOST_SIGN} ${box.children.length ? `${number(box.hostOps)} on host` : "host"}`,
+    frame && sourceLine(frame),
     box.children.length && box.changes && `${number(box.changes)} differ`,
-  ].filter(Boolean).map((part) => clipped(part, LONGEST_TITLE)).join(" · ");
+  ]
+    .filter(Boolean)
+    .map((part) => clipped(part, LONGEST_NAME))
+    .join(" · ");
 }
 
 function boxLabel(box, isOpen) {
   const signs = [box.children.length && (isOpen ? "▾" : "▸"), CHANGE_SIGNS[box.node?.change]];
-  const title = [...signs.filter(Boolean), clipped(box.title, LONGEST_TITLE)].join(" ");
-  return `${title}${isOpen ? "  ·  " : "\n"}${boxContents(box)}`;
+  const title = [...signs.filter(Boolean), clipped(box.title, LONGEST_NAME)].join(" ");
+  return [title, boxContents(box)].filter(Boolean).join(isOpen ? "  ·  " : "\n");
 }
 
 function labelSize(label) {
   const widths = label.split("\n").map((line) => textRuler.measureText(line).width);
-  return { width: Math.max(...widths) + 26, height: 44 };
+  return { width: Math.max(...widths) + 26, height: 12 + 16 * widths.length };
 }
 
 function boxElement(box, isOpen, { x, y, width, height }) {
@@ -55,7 +60,8 @@ function curveThrough(points, from, to) {
   const [dx, dy] = [end.x - start.x, end.y - start.y];
   const length = Math.hypot(dx, dy);
   const bends = points.slice(1, -1).map(({ x, y }) => [x - start.x, y - start.y]);
-  const offset = (point, centre) => `${(point.x - centre.x).toFixed(1)}px ${(point.y - centre.y).toFixed(1)}px`;
+  const offset = (point, centre) =>
+    `${(point.x - centre.x).toFixed(1)}px ${(point.y - centre.y).toFixed(1)}px`;
   return {
     start: offset(start, from),
     end: offset(end, to),

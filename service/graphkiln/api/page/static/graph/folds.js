@@ -12,13 +12,22 @@ const FEW_ENDS = 4;
 /** Returns the root, and gives each node its `box`. A work list keeps depth off the call stack. */
 function foldGraph(nodes) {
   const nodesByParent = Map.groupBy(nodes, (node) => node.parent);
-  const root = { kind: "body", title: "The graph", members: nodesByParent.get(undefined) ?? [], depth: 0 };
+  const root = {
+    kind: "body",
+    title: "The graph",
+    members: nodesByParent.get(undefined) ?? [],
+    depth: 0,
+  };
   const boxes = [root];
   for (const [id, box] of boxes.entries()) {
     Object.assign(box, { id: `box${id}`, ops: 0, hostOps: 0, changes: 0 });
     box.children = inRanges(box.children ?? childrenOf(box, nodesByParent));
     for (const child of box.children) {
-      Object.assign(child, { parent: box, depth: box.depth + 1, cluster: child.cluster ?? box.cluster });
+      Object.assign(child, {
+        parent: box,
+        depth: box.depth + 1,
+        cluster: child.cluster ?? box.cluster,
+      });
       boxes.push(child);
     }
   }
@@ -28,7 +37,8 @@ function foldGraph(nodes) {
 
 function childrenOf(box, nodesByParent) {
   if (box.kind === "op") return bodyBoxes(nodesByParent.get(box.node) ?? []);
-  const children = box.kind === "body" ? clustersAndRest(box) : scopeBoxes(box.members, box.prefix ?? 0);
+  const children =
+    box.kind === "body" ? clustersAndRest(box) : scopeBoxes(box.members, box.prefix ?? 0);
   return children.sort((a, b) => a.position - b.position);
 }
 
@@ -41,7 +51,10 @@ function clustersAndRest(body) {
   const byCluster = Map.groupBy(body.members, (node) => node.cluster);
   const rest = byCluster.get(body.cluster) ?? [];
   byCluster.delete(body.cluster);
-  const clusters = Array.from(byCluster, ([cluster, members]) => ({ ...fold("cluster", cluster, members), cluster }));
+  const clusters = Array.from(byCluster, ([cluster, members]) => ({
+    ...fold("cluster", cluster, members),
+    cluster,
+  }));
   const byEnd = Map.groupBy(rest, endOf);
   const ends = [];
   for (const [title, members] of byEnd) {
@@ -60,7 +73,9 @@ function endOf(node) {
 /** One box for each next part of the names, whose first `prefix` characters are the same. */
 function scopeBoxes(nodes, prefix) {
   if (nodes.length <= FEW_NODES) return nodes.map((node) => opBox(node, prefix));
-  const scopes = Map.groupBy(nodes, (node) => node.name.slice(prefix, node.name.indexOf("/", prefix) + 1));
+  const scopes = Map.groupBy(nodes, (node) =>
+    node.name.slice(prefix, node.name.indexOf("/", prefix) + 1),
+  );
   return Array.from(scopes).flatMap(([scope, members]) => {
     if (!scope || members.length === 1) return members.map((node) => opBox(node, prefix));
     const shared = sharedScope(members, prefix);
@@ -82,7 +97,12 @@ function opBox(node, prefix) {
 }
 
 function fold(kind, title, members) {
-  return { kind, title, members, position: members[0].position };
+  return {
+    kind,
+    title,
+    members,
+    position: members.reduce((last, node) => Math.max(last, node.position), 0),
+  };
 }
 
 function inRanges(boxes) {
@@ -92,7 +112,7 @@ function inRanges(boxes) {
   return Array.from({ length: Math.ceil(boxes.length / size) }, (_, index) => {
     const children = boxes.slice(index * size, (index + 1) * size);
     if (children.length === 1) return children[0];
-    const title = `${clipped(children[0].title, 17)} … ${clipped(children.at(-1).title, 17)}`;
+    const title = `${clipped(children[0].title, 13)} to ${clipped(children.at(-1).title, 13)}`;
     return { kind: "range", title, children, position: children[0].position };
   });
 }

@@ -4,45 +4,7 @@
 const FRAME_PADDING = 16;
 const FRAME_HEADING = 26;
 // Dagre's time grows with the ranks that edges cross, so past this many the longest go straight.
-const MOST_ROUTED_SPAN = 400;
-
-/** The edges among `boxes`, with each node replaced by the innermost of them that holds it. */
-function linksAmong(boxes, unfolding) {
-  const holders = new Map();
-  for (const box of boxes) {
-    const inside = [box];
-    for (const each of inside) {
-      if (each.node) holders.set(each.node, box);
-      if (!unfolding.isOpen(box)) inside.push(...each.children);
-    }
-  }
-  const links = new Map();
-  for (const [node, to] of holders) {
-    for (const input of node.inputs) addLink(links, holders.get(input.node), to, true);
-    for (const awaited of node.waits) addLink(links, holders.get(awaited), to, false);
-  }
-  return [...links.values()];
-}
-
-function addLink(links, from, to, carriesData) {
-  if (!from || from === to) return;
-  const id = `${from.id}-${to.id}`;
-  if (!links.has(id)) links.set(id, { id, from, to, carriesData });
-  links.get(id).carriesData ||= carriesData;
-}
-
-/** Moves the ends of each link outward until they lie in one box. */
-function linksBetweenSiblings(links) {
-  const lifted = new Map();
-  for (let { from, to, carriesData } of links) {
-    while (from.parent !== to.parent) {
-      if (from.depth > to.depth) from = from.parent;
-      else to = to.parent;
-    }
-    addLink(lifted, from, to, carriesData);
-  }
-  return [...lifted.values()];
-}
+const MOST_ROUTED_SPAN = 600;
 
 /** Returns each box's centre and size, and gives most links their `points`. */
 function layOut(boxes, siblingLinks, unfolding, labelSize) {
@@ -73,11 +35,13 @@ function arrange(frame, links, places) {
 }
 
 function arrangeInRanks(frame, links, places) {
-  const graph = new dagre.graphlib.Graph().setGraph({ nodesep: 18, edgesep: 10, ranksep: 30 });
+  const graph = new dagre.graphlib.Graph().setGraph({ nodesep: 18, edgesep: 10, ranksep: 26 });
   for (const child of frame.children) graph.setNode(child.id, places.get(child));
-  const span = ({ from, to }) => Math.abs(frame.children.indexOf(to) - frame.children.indexOf(from));
+  const span = ({ from, to }) =>
+    Math.abs(frame.children.indexOf(to) - frame.children.indexOf(from));
   let spans = 0;
-  const routed = links.toSorted((a, b) => span(a) - span(b))
+  const routed = links
+    .toSorted((a, b) => span(a) - span(b))
     .filter((link) => (spans += span(link)) <= MOST_ROUTED_SPAN);
   for (const link of routed) graph.setEdge(link.from.id, link.to.id, {});
   dagre.layout(graph);

@@ -1,16 +1,17 @@
 // Finds nodes by name, op and source line.
 "use strict";
 
-const MOST_MATCHES_LISTED = 50;
-
-/** The nodes that have every word of the query, with those that it names exactly first. */
+/** The nodes that have every word of the query, the likeliest first. */
 function matchingNodes(nodes, query) {
   const words = query.toLowerCase().split(/\s+/);
   const framesByWord = words.map(() => new Map());
   // Many nodes share a stack, so each is searched once.
   function stackHas(stack, at) {
     if (!framesByWord[at].has(stack)) {
-      framesByWord[at].set(stack, stack.some((frame) => frame.own && frameHas(frame, words[at])));
+      framesByWord[at].set(
+        stack,
+        stack.some((frame) => frame.own && frameHas(frame, words[at])),
+      );
     }
     return framesByWord[at].get(stack);
   }
@@ -18,10 +19,21 @@ function matchingNodes(nodes, query) {
     const text = `${node.name} ${node.op}`.toLowerCase();
     return words.every((word, at) => text.includes(word) || stackHas(node.stack, at));
   });
-  const named = words.join(" ");
-  const rank = ({ name, op }) =>
-    name.toLowerCase() === named ? 0 : `${name} ${op}`.toLowerCase().includes(named) ? 1 : 2;
-  return matches.sort((a, b) => rank(a) - rank(b));
+  const ranks = new Map(matches.map((node) => [node, rankOf(node, words[0])]));
+  return matches.sort((a, b) => ranks.get(a) - ranks.get(b));
+}
+
+function rankOf(node, word) {
+  const [name, op] = [node.name.toLowerCase(), node.op.toLowerCase()];
+  const bestFirst = [
+    name === word,
+    op === word,
+    op.includes(word),
+    name.includes(word),
+    node.isHostOp,
+    true,
+  ];
+  return bestFirst.indexOf(true);
 }
 
 function frameHas({ file, line, code }, word) {
@@ -33,11 +45,18 @@ function frameHas({ file, line, code }, word) {
 function searchBox(nodes, reveal) {
   const results = h("div.results", { hidden: true });
   const input = h("input", {
-    type: "search", ariaLabel: "Search nodes", placeholder: "Search by name, op or file.py:line",
-    oninput: search, onfocus: search, onclick: search,
+    type: "search",
+    ariaLabel: "Search nodes",
+    placeholder: "Search by name, op or file.py:line",
+    oninput: search,
+    onfocus: search,
+    onclick: search,
   });
   const box = h("div.search", { role: "search", onkeydown: pressKey }, input, results);
-  box.addEventListener("focusout", (event) => (results.hidden ||= !box.contains(event.relatedTarget)));
+  box.addEventListener(
+    "focusout",
+    (event) => (results.hidden ||= !box.contains(event.relatedTarget)),
+  );
   // Not every browser gives a clicked button the focus, and losing it would hide the results.
   results.onmousedown = (event) => event.preventDefault();
 
@@ -47,17 +66,21 @@ function searchBox(nodes, reveal) {
     if (!query) return fill(results);
     const matches = matchingNodes(nodes, query);
     const count = h("p.muted", { role: "status" }, `${counted(matches.length, "node")} found`);
-    fill(results, count, longList("ul", matches, result, MOST_MATCHES_LISTED));
+    fill(results, count, longList("ul", matches, result));
   }
 
   function result(node) {
     const frame = ownFrame(node);
     const about = [node.op, node.isHostOp && `${HOST_SIGN} host`, frame && sourceLine(frame)];
-    return button([h("span", node.name), h("small", about.filter(Boolean).join(" · "))], () => {
-      input.focus();
-      results.hidden = true;
-      reveal(node);
-    }, { className: "choice" });
+    return button(
+      [h("span", node.name), h("small", about.filter(Boolean).join(" · "))],
+      () => {
+        input.focus();
+        results.hidden = true;
+        reveal(node);
+      },
+      { className: "choice" },
+    );
   }
 
   function pressKey(event) {

@@ -10,19 +10,23 @@ class Unfolding {
     this.reset();
   }
 
-  /** Opens the outer boxes for as long as the picture stays small. */
+  /** Opens one level after another, for as long as the picture stays small. */
   reset() {
     /** The box whose contents are drawn: the root, unless the way to a node is too long to show. */
     this.top = this.root;
     /** The longest unused comes first. */
     this.opened = new Set([this.root]);
-    const shown = [...this.root.children];
-    for (const box of shown) {
-      const isOnlyChild = box.parent.children.length === 1 && shown.length < BOXES_AT_FIRST;
-      const fits = box.kind !== "ends" && shown.length + box.children.length <= BOXES_AT_FIRST;
-      if (!box.children.length || !(isOnlyChild || fits)) continue;
-      this.opened.add(box);
-      shown.push(...box.children);
+    let level = this.root.children;
+    let count = level.length;
+    while (level.length) {
+      const folds = level.filter((box) => box.children.length && box.kind !== "ends");
+      level = folds.flatMap((box) => box.children);
+      // A lone fold says little, so it may show all that it has.
+      const limit =
+        folds.length === 1 && count <= FEW_ENDS ? count + MOST_CHILDREN : BOXES_AT_FIRST;
+      count += level.length;
+      if (count > limit) break;
+      for (const box of folds) this.opened.add(box);
     }
   }
 

@@ -1,7 +1,8 @@
 // One graph on a canvas: folding, choosing a box, and moving about with the mouse or the keyboard.
 "use strict";
 
-const READABLE_ZOOM = 0.7;
+const LEAST_FITTED_ZOOM = 0.6;
+const READABLE_ZOOM = 0.8;
 const NATURAL_ZOOM = 1.1;
 const ZOOM_STEP = 1.3;
 const VIEW_MARGIN = 20;
@@ -16,14 +17,18 @@ class GraphView {
     this.chosen = null;
     this.partial = h("p.partial", { hidden: true });
     this.canvas = h("div.canvas", {
-      tabIndex: 0, role: "application", ariaLabel: `${name}. ${GRAPH_KEYS}`,
+      tabIndex: 0,
+      role: "application",
+      ariaLabel: `${name}. ${GRAPH_KEYS}`,
       onkeydown: (event) => this.pressKey(event),
     });
-    const tools = h("div.tools",
+    const tools = h(
+      "div.tools",
       button("−", () => this.zoomBy(1 / ZOOM_STEP), { ariaLabel: "Zoom out" }),
       button("+", () => this.zoomBy(ZOOM_STEP), { ariaLabel: "Zoom in" }),
       button("Fit", () => this.fit()),
-      button("Reset", () => this.reset(), { title: "Fold the graph as it was at first" }));
+      button("Reset", () => this.reset(), { title: "Fold the graph as it was at first" }),
+    );
     this.element = h("div.graph", this.canvas, tools, this.partial);
     /** Resolves once it is drawn, which has to wait until it is on the page and has a size. */
     this.ready = new Promise((resolve) => {
@@ -39,10 +44,16 @@ class GraphView {
 
   start(signal) {
     this.cy = cytoscape({
-      container: this.canvas, style: graphStyle(), minZoom: 0.02, maxZoom: 3,
-      autoungrabify: true, autounselectify: true, boxSelectionEnabled: false,
+      container: this.canvas,
+      style: graphStyle(),
+      minZoom: 0.02,
+      maxZoom: 3,
+      autoungrabify: true,
+      autounselectify: true,
+      boxSelectionEnabled: false,
     });
-    const boxAt = ({ target }) => this.boxes.find((box) => target.isNode?.() && box.id === target.id());
+    const boxAt = ({ target }) =>
+      this.boxes.find((box) => target.isNode?.() && box.id === target.id());
     this.cy.on("tap", (event) => this.choose(boxAt(event) ?? null));
     this.cy.on("dbltap", "node", (event) => this.toggle(boxAt(event)));
     DARK_SCHEME.addEventListener("change", () => this.cy.style(graphStyle()), { signal });
@@ -55,7 +66,7 @@ class GraphView {
     const { unfolding } = this;
     this.boxes = unfolding.shown();
     this.links = linksAmong(this.boxes, unfolding);
-    const drawnLinks = linksBetweenSiblings(this.links);
+    const drawnLinks = withoutClutter(linksBetweenSiblings(this.links));
     const sizeOf = (box) => labelSize(boxLabel(box, unfolding.isOpen(box)));
     this.places = layOut(this.boxes, drawnLinks, unfolding, sizeOf);
     this.cy.elements().remove();
@@ -64,8 +75,11 @@ class GraphView {
       ...drawnLinks.map((link) => linkElement(link, this.places)),
     ]);
     this.partial.hidden = unfolding.top === this.root;
-    fill(this.partial, `Only ${clipped(unfolding.top.title, LONGEST_TITLE)} is drawn. `,
-      linkButton("Go up", () => this.reveal(unfolding.top)));
+    fill(
+      this.partial,
+      `Only ${clipped(unfolding.top.title, LONGEST_NAME)} is drawn. `,
+      linkButton("Go up", () => this.reveal(unfolding.top)),
+    );
   }
 
   /** Marks a box and its own edges, which may reach into other boxes. */
@@ -75,7 +89,8 @@ class GraphView {
     this.cy.$(".chosen").removeClass("chosen");
     if (box) this.cy.$id(box.id).addClass("chosen");
     for (const link of this.links.filter(({ from, to }) => from === box || to === box)) {
-      if (this.cy.$id(link.id).empty()) this.cy.add(linkElement(link, this.places)).addClass("reaching");
+      if (this.cy.$id(link.id).empty())
+        this.cy.add(linkElement(link, this.places)).addClass("reaching");
       this.cy.$id(link.id).addClass("chosen");
     }
     this.onChoose(box);
@@ -110,11 +125,12 @@ class GraphView {
   /** Shows everything if it can still be read, and otherwise the box, or its top if it is large. */
   bringIntoView(box) {
     this.fit();
-    if (this.cy.zoom() >= READABLE_ZOOM) return;
+    if (this.cy.zoom() >= LEAST_FITTED_ZOOM) return;
     const whole = this.places.get(this.unfolding.top);
     const target = this.places.get(box);
     const [width, height] = [this.cy.width() / READABLE_ZOOM, this.cy.height() / READABLE_ZOOM];
-    const within = (value, centre, slack) => Math.max(centre - slack, Math.min(centre + slack, value));
+    const within = (value, centre, slack) =>
+      Math.max(centre - slack, Math.min(centre + slack, value));
     const x = within(target.x, whole.x, Math.max(0, (whole.width - width) / 2));
     const top = target.y - Math.max(0, (target.height - height) / 2 + VIEW_MARGIN);
     const y = within(top, whole.y, Math.max(0, (whole.height - height) / 2));
@@ -133,7 +149,9 @@ class GraphView {
   }
 
   step(by) {
-    const box = this.boxes.at(this.chosen ? (this.boxes.indexOf(this.chosen) + by) % this.boxes.length : 0);
+    const box = this.boxes.at(
+      this.chosen ? (this.boxes.indexOf(this.chosen) + by) % this.boxes.length : 0,
+    );
     if (!box) return;
     this.choose(box);
     this.bringIntoView(box);

@@ -5,13 +5,17 @@ const TEXT_PAGE_CHARACTERS = 50_000;
 
 function clustersTab(result, chosenName) {
   const { clusters } = result.compilation.report;
-  if (!clusters.length) return h("div.column", notice("Nothing was compiled, so there are no clusters."));
+  if (!clusters.length)
+    return h("div.column", notice("Nothing was compiled, so there are no clusters."));
   const chosen = clusters.find((cluster) => cluster.name === chosenName) ?? clusters[0];
   const details = h("section.column.cluster", { ariaLabel: "Cluster" });
   const choice = choices();
 
   function entry(cluster) {
-    const content = [h("span", clusterSwatch(cluster.name), cluster.name), h("small", counted(cluster.nodes.length, "node"))];
+    const content = [
+      h("span", clusterSwatch(cluster.name), cluster.name),
+      h("small", counted(cluster.nodes.length, "node")),
+    ];
     const chooser = choice(content, () => {
       history.replaceState(null, "", result.address("clusters", cluster.name));
       fill(details, clusterDetails(cluster, result));
@@ -30,18 +34,41 @@ function clusterDetails(cluster, { compilation, source }) {
   const artifacts = compilation.artifacts.filter(ofCluster);
   const missing = cluster.missing_feeds.join(", ");
   return [
-    h("h2.name", clusterSwatch(cluster.name), cluster.name),
+    h("h2", clusterSwatch(cluster.name), cluster.name),
     facts({ Function: cluster.function, "Called in": cluster.caller, Device: cluster.device }),
-    compilation.failures.filter(ofCluster).map(({ target, error }) =>
-      problem(`No executable for ${target}: ${error.message}`)),
-    !cluster.binding && notice("It was not lowered, so it has no IR. ", missing && `It needs the shape or value of: ${missing}.`),
-    h("p.row", artifacts.map((artifact) => artifactDownload(artifact, source))),
-    h("div.pair",
-      h("div", h("h3", counted(cluster.arguments.length, "argument")),
-        table(["Tensor", "Kind", "Spec"], cluster.arguments, ({ name, kind, spec, required_by }) =>
-          [name, kind + (required_by && `, for ${required_by}`), h("code", spec)])),
-      h("div", h("h3", counted(cluster.results.length, "result")),
-        table(["Tensor", "Spec"], cluster.results, ({ name, spec }) => [name, h("code", spec)]))),
+    compilation.failures
+      .filter(ofCluster)
+      .map(({ target, error }) => problem(`No executable for ${target}: ${error.message}`)),
+    !cluster.binding &&
+      notice(
+        "It was not lowered, so it has no IR. ",
+        missing && `It needs the shape or value of: ${missing}.`,
+      ),
+    h(
+      "p.row",
+      artifacts.map((artifact) => artifactDownload(artifact, source)),
+    ),
+    h(
+      "div.pair",
+      h(
+        "div",
+        h("h3", counted(cluster.arguments.length, "argument")),
+        table(
+          ["Tensor", "Kind", "Spec"],
+          cluster.arguments,
+          ({ name, kind, spec, required_by }) => [
+            name,
+            kind + (required_by && `, for ${required_by}`),
+            h("code", spec),
+          ],
+        ),
+      ),
+      h(
+        "div",
+        h("h3", counted(cluster.results.length, "result")),
+        table(["Tensor", "Spec"], cluster.results, ({ name, spec }) => [name, h("code", spec)]),
+      ),
+    ),
     irViewer(artifacts, source),
   ];
 }
@@ -51,20 +78,42 @@ function irViewer(artifacts, source) {
   const choice = choices();
   const kinds = Object.keys(ARTIFACT_KINDS).filter((kind) => ARTIFACT_KINDS[kind].isText);
   const texts = kinds.flatMap((kind) => artifacts.filter((artifact) => artifact.kind === kind));
-  const buttons = texts.map((artifact) => choice(artifactTitle(artifact), () =>
-    fill(holder, awaited(async () => pagedText(await (await source.blob(artifact.digest)).text())))));
+  const buttons = texts.map((artifact) =>
+    choice(artifactTitle(artifact), () =>
+      fill(
+        holder,
+        awaited(async () => pagedText(await (await source.blob(artifact.digest)).text())),
+      ),
+    ),
+  );
   buttons[0]?.click();
-  return texts.length && [h("h3", "IR"), h("div.row.strip", { role: "group", ariaLabel: "IR" }, buttons), holder];
+  return (
+    texts.length && [
+      h("h3", "IR"),
+      h("div.row.strip", { role: "group", ariaLabel: "IR" }, buttons),
+      holder,
+    ]
+  );
 }
 
 /** A browser would freeze while laying out megabytes of text. */
 function pagedText(text) {
   const pages = Math.ceil(text.length / TEXT_PAGE_CHARACTERS);
   const shown = h("pre", { tabIndex: 0 });
-  const input = h("input", { type: "number", min: 1, max: pages, value: 1, required: true, oninput: turn });
+  const input = h("input", {
+    type: "number",
+    min: 1,
+    max: pages,
+    value: 1,
+    required: true,
+    oninput: turn,
+  });
   function turn() {
     if (!input.validity.valid) return;
-    shown.textContent = text.slice((input.value - 1) * TEXT_PAGE_CHARACTERS, input.value * TEXT_PAGE_CHARACTERS);
+    shown.textContent = text.slice(
+      (input.value - 1) * TEXT_PAGE_CHARACTERS,
+      input.value * TEXT_PAGE_CHARACTERS,
+    );
     shown.scrollTop = 0;
   }
   turn();

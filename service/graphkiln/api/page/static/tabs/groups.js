@@ -8,27 +8,46 @@ function groupList(report, show) {
   if (!report.host_ops.length) return h("p.empty", "No op is left on the host.");
   // An older release stored the ops without grouping them.
   if (!report.groups.length) {
-    return longList("ol.groups", report.host_ops, (op) =>
-      [h("h3.name", `${op.node} (${op.op})`), h("p", op.reason)]);
+    return longList("ol.groups", report.host_ops, (op) => [
+      h("h3", `${op.node} (${op.op})`),
+      h("p", op.reason),
+    ]);
   }
-  return longList("ol.groups", report.groups, (group) => groupCard(group, report, show), 20);
+  const causes = new Map(
+    report.groups.flatMap((group) => group.consequences.map((at) => [at, group])),
+  );
+  return longList("ol.groups", report.groups, (group, at) =>
+    groupCard(group, causes.get(at), report, show),
+  );
 }
 
-function groupCard(group, report, show) {
+function groupTitle({ source, scope, host_ops }, report) {
+  return source ? sourceLine(source) : scope || report.host_ops[host_ops[0]].op;
+}
+
+function groupCard(group, cause, report, show) {
   const lead = (text, go) => (show ? linkButton(text, go) : text);
-  const opLink = (position) => lead(report.host_ops[position].node, () => show.hostOp(position));
-  const clusterLink = (name) => [clusterSwatch(name), lead(name, () => show.cluster(name))];
-  const names = (items, render) => items.length && longList("ul.inline", items, render, NAMES_AT_FIRST);
+  const opLink = (position) => {
+    const { node } = report.host_ops[position];
+    return show ? nameLink(node, () => show.hostOp(position)) : node;
+  };
+  const clusterLink = (name) => lead([clusterSwatch(name), name], () => show.cluster(name));
+  const names = (items, render) =>
+    items.length && longList("ul.inline", items, render, NAMES_AT_FIRST);
   const { source } = group;
-  const title = source ? sourceLine(source) : report.host_ops[group.host_ops[0]].op;
   const held = group.consequences.reduce((sum, at) => sum + report.groups[at].host_ops.length, 0);
   return [
-    h("h3.name", { title: source?.file ?? "" },
-      lead(title, () => show.hostOp(group.host_ops[0])), h("span.tag", group.code)),
+    h(
+      "h3",
+      { title: source?.file ?? "" },
+      lead(groupTitle(group, report), () => show.hostOp(group.host_ops[0])),
+      h("span.tag", group.code),
+    ),
     source?.code && h("code.source", source.code),
     h("p", group.reason),
     group.cure && h("p.cure", h("strong", "Cure: "), group.cure),
     facts({
+      "Because of": cause && groupTitle(cause, report),
       [counted(group.host_ops.length, "op")]: names(group.host_ops, opLink),
       Follows: names(group.clusters_before, clusterLink),
       Precedes: names(group.clusters_after, clusterLink),
@@ -40,6 +59,10 @@ function groupCard(group, report, show) {
 }
 
 function crossing({ crossing_bytes: bytes, unsized_tensor_count: unsized }) {
-  return [Number(bytes) && byteSize(bytes), unsized && `${counted(unsized, "tensor")} of unknown size`]
-    .filter(Boolean).join(" and ");
+  return [
+    Number(bytes) && byteSize(bytes),
+    unsized && `${counted(unsized, "tensor")} of unknown size`,
+  ]
+    .filter(Boolean)
+    .join(" and ");
 }
