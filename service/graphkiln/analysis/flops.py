@@ -13,16 +13,26 @@ _T = TypeVar("_T")
 _Tensors = Sequence[Facts]
 _Rule = Callable[[Node, _Tensors, _Tensors], float]
 
-_MOVERS = frozenset(
-    ["BatchToSpace", "BatchToSpaceND", "Bitcast", "BroadcastTo", "Cast", "Concat", "ConcatV2", "ConjugateTranspose", "DepthToSpace", "Diag", "DiagPart", "DynamicPartition", "DynamicStitch", "Empty", "EnsureShape", "ExpandDims", "ExtractImagePatches", "Fill", "Gather", "GatherNd", "GatherV2", "MatrixBandPart", "MatrixDiag", "MatrixDiagPartV3", "MatrixDiagV3", "MatrixSetDiagV3", "MirrorPad", "OneHot", "OnesLike", "Pack", "Pad", "PadV2", "ParallelDynamicStitch", "PreventGradient", "Print", "Rank", "Reshape", "ResizeNearestNeighbor", "ResourceGather", "ResourceGatherNd", "Reverse", "ReverseSequence", "ReverseV2", "Roll", "Shape", "ShapeN", "Size", "Slice", "Snapshot", "SpaceToBatch", "SpaceToBatchND", "SpaceToDepth", "SparseToDense", "Split", "SplitV", "Squeeze", "StopGradient", "StridedSlice", "StridedSliceGrad", "TensorScatterUpdate", "TensorStridedSliceUpdate", "Tile", "Transpose", "Unpack", "ZerosLike", "Assert", "Assign", "AssignVariableOp", "ResourceScatterNdUpdate", "ResourceScatterUpdate", "ResourceStridedSliceAssign", "RestoreV2", "SaveV2", "ScatterUpdate"]
-).union(kinds.PLUMBING, kinds.DATAFLOW_CONTROL)
+_MOVING = """
+    Assert Assign AssignVariableOp BatchToSpace BatchToSpaceND Bitcast BroadcastTo Cast Concat
+    ConcatV2 ConjugateTranspose DepthToSpace Diag DiagPart DynamicPartition DynamicStitch Empty
+    EnsureShape ExpandDims ExtractImagePatches Fill Gather GatherNd GatherV2 MatrixBandPart
+    MatrixDiag MatrixDiagPartV3 MatrixDiagV3 MatrixSetDiagV3 MirrorPad OneHot OnesLike Pack Pad
+    PadV2 ParallelDynamicStitch PreventGradient Print Rank Reshape ResizeNearestNeighbor
+    ResourceGather ResourceGatherNd ResourceScatterNdUpdate ResourceScatterUpdate
+    ResourceStridedSliceAssign RestoreV2 Reverse ReverseSequence ReverseV2 Roll SaveV2 ScatterUpdate
+    Shape ShapeN Size Slice Snapshot SpaceToBatch SpaceToBatchND SpaceToDepth SparseToDense Split
+    SplitV Squeeze StopGradient StridedSlice StridedSliceGrad TensorScatterUpdate
+    TensorStridedSliceUpdate Tile Transpose Unpack ZerosLike
+    """
+_FREE = kinds.PLUMBING | kinds.DATAFLOW_CONTROL | set(_MOVING.split())
 _CONTAINERS = ("TensorList", "TensorArray", "Stack", "Queue", "Iterator", "Optional", "LookupTable")
 _INEXACT = dtypes.FLOATS | dtypes.COMPLEX
 
 
 def estimate(node: Node, inputs: _Tensors, outputs: _Tensors) -> tuple[float, bool]:
     """The operations of one run, and whether the shapes were all known. An unknown size is 1."""
-    if node.op in _MOVERS or node.regions or node.op.startswith(_CONTAINERS):
+    if node.op in _FREE or node.regions or node.op.startswith(_CONTAINERS):
         return 0.0, True
     numbers = [each for each in (*inputs, *outputs) if each.dtype in _INEXACT]
     if not numbers or dtypes.STRING in node.dtypes:
@@ -128,7 +138,7 @@ _RULES: dict[str, _Rule] = _for_each(
     ("MatrixSolve MatrixTriangularSolve", _solve),
 )
 _PASSES: dict[str, int] = _for_each(
-    ("L2Loss SquaredDifference", 2),
+    ("ApplyGradientDescent L2Loss ResourceApplyGradientDescent SquaredDifference", 2),
     ("LogSoftmax Softmax", 5),
     ("SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits", 8),
     ("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", 5),

@@ -61,11 +61,10 @@ def progress(
 
 
 def _steps(loop: Node, initial: Sequence[Facts]) -> dict[int, int]:
-    body = loop.regions["body"][0]
     return {
         port: step
         for port in range(len(initial))
-        if (step := _step(body, port)) and initial[port].proven
+        if (step := _step(loop, port, initial)) and initial[port].proven
     }
 
 
@@ -84,18 +83,26 @@ def _fits(start: tuple[int, int], distance: int, dtype: int) -> bool:
     return lowest <= start[0] + distance and start[1] + distance <= highest
 
 
-def _step(body: Graph, port: int) -> int | None:
+def _step(loop: Node, port: int, initial: Sequence[Facts]) -> int | None:
     """How much one iteration adds to a counter, or to a list's length."""
+    body = loop.regions["body"][0]
     update, output = unwrapped(body.results[port])
     operands = [unwrapped(tensor).node for tensor in update.inputs]
     if update.op in _LIST_STEPS and output == 0 and operands[0] is body.args[port]:
         return _LIST_STEPS[update.op]
     if update.op in ("Add", "AddV2") and body.args[port] in operands:
-        other = operands[operands[0] is body.args[port]]
-        value = values.from_proto(other.attr("value")) if other.op == "Const" else None
+        value = _fixed_value(operands[operands[0] is body.args[port]], loop, initial)
         if value and value.dtype in dtypes.INTEGERS and value.shape == ():
             return int(value.array)
     return None
+
+
+def _fixed_value(node: Node, loop: Node, initial: Sequence[Facts]) -> values.Value | None:
+    """A `for` loop over `tf.range` takes its step as an argument."""
+    if node.op == kinds.ARG:
+        port = loop.regions["body"][0].args.index(node)
+        return initial[port].value if initial[port].proven and is_invariant(loop, port) else None
+    return values.from_proto(node.attr("value")) if node.op == "Const" else None
 
 
 def _conjuncts(condition: Tensor) -> Iterator[Node]:

@@ -69,11 +69,10 @@ class Causes:
                 continue
             blocking = [node for node in nodes if self._blocks(node)]
             plain = [node for node in blocking if not node.regions]
-            if origin := next(filter(None, map(self._origins.inherited, plain)), None):
-                if origin is not maker:
-                    self._blame(maker, origin)
-                    continue
-            if own := [node for node in plain if self._is_list_op(node)]:
+            origins = filter(None, map(self._origins.inherited, plain))
+            if origin := next((each for each in origins if each is not maker), None):
+                self._blame(maker, origin)
+            elif own := [node for node in plain if self._is_list_op(node)]:
                 self.witnesses[maker] = min(own, key=lambda n: self._host[n].code != "tensor_list")
             elif blocking:
                 self._blame(maker, (plain or blocking)[0])

@@ -45,19 +45,23 @@ def _builds_a_sparse_tensor(case: Case) -> bool:
     return "dense_to_sparse" in case.node.name or "Ragged" in case.node.name
 
 
+def _needs_no_cluster(case: Case) -> bool:
+    return case.node not in case.layout.behind_clusters
+
+
 def _grows(case: Case) -> bool:
     return bool(case.witness.attr("resize_if_index_out_of_bounds"))
 
 
-_UNCOMPILABLE = "string no_kernel dtype resource"
+_UNCOMPILABLE = "string no_kernel dtype resource device"
 _SIZED_BY_DATA = f"dynamic_shape dynamic_constant {_UNCOMPILABLE}"
 _STRINGS = (
     "Do the string work before the step, in the tf.data pipeline for instance, and pass numbers in "
     "and out. At the very start or end of a step it splits nothing and can stay."
 )
 _MASK = (
-    "Keep the full shape and mask instead of filtering: use tf.where(mask, x, 0), and divide by the "
-    "mask's sum for a mean. If the caller needs only the kept rows, select them after the step."
+    "Keep the full shape and mask instead of filtering: use tf.where(mask, x, 0), and divide by "
+    "the mask's sum for a mean. If the caller needs only the kept rows, select them after the step."
 )
 _DENSE = (
     "Use dense tensors padded to a fixed size, with a mask. For an embedding bag, tf.gather the "
@@ -66,6 +70,10 @@ _DENSE = (
 _FIXED_SIZE = (
     "A size here is computed from data. Use a fixed upper bound as the size and mask the rest, as "
     "in tf.range(limit) < n or tf.sequence_mask(n, maxlen=limit), or pass the size as a Python int."
+)
+_FIXED_LIST = (
+    "Give the TensorArray a constant size and an element_shape, index it with the counter of a "
+    "loop whose limit or maximum_iterations is a constant, and stack it inside the step."
 )
 _FEED_SHAPES = (
     "Give every input a full shape: with --feed or --arg, or by leaving None out of the "
@@ -106,15 +114,15 @@ _ROWS = (
     _Row(
         _UNCOMPILABLE,
         r".*(Iterator|Dataset|Queue|Reader|Parse|Decode|ReadFile).*",
-        f"{NOTHING} if it comes first in the step: reading input is the host's work. Otherwise "
-        "read before the step, and pass the tensors in.",
+        f"{NOTHING}: reading input is the host's work, and it waits for no cluster.",
+        _needs_no_cluster,
     ),
     _Row(
         _SIZED_BY_DATA,
         r"(?!SparseSoftmaxCross|SparseMatMul|.*Apply|StringSplit).*(Sparse|Ragged).*",
         _DENSE,
     ),
-    _Row("dynamic_shape", r"Where", _DENSE, _builds_a_sparse_tensor),
+    _Row("dynamic_shape", r".*", _DENSE, _builds_a_sparse_tensor),
     _Row(
         "no_kernel differs",
         r"ResizeBicubic.*|ResizeArea|ScaleAndTranslate.*",
@@ -167,10 +175,13 @@ _ROWS = (
     _Row(
         "tensor_list",
         r".*",
-        "Give the loop a constant maximum_iterations, so that what it keeps for its gradient has a "
-        "fixed size. For a Python loop, use tf.autograph.experimental.set_loop_options.",
+        "Run the loop a constant number of times, with that as maximum_iterations, and hold "
+        "finished values still with tf.where. A loop that stops early needs a constant "
+        "maximum_iterations and semantics=xla. In a Python loop, set it with "
+        "tf.autograph.experimental.set_loop_options.",
         lambda case: is_accumulator(case.node) and not _lacks_feed_shapes(case),
     ),
+    _Row("dynamic_constant", r"TensorListReserve", _FIXED_LIST),
     _Row("tensor_list control_flow", r".*", _FEED_SHAPES, _lacks_feed_shapes),
     _Row(
         "tensor_list dynamic_shape",
@@ -192,6 +203,13 @@ _ROWS = (
         _says("cannot be inlined"),
     ),
     _Row(
+        "guard",
+        r".*",
+        f"{NOTHING}: the op compiles, and this check runs ahead of its cluster to keep "
+        "TensorFlow's error for a bad input. semantics=xla drops the check.",
+        _needs_no_cluster,
+    ),
+    _Row(
         "differs",
         r"Assert|CheckNumerics(V2)?",
         "Check before or after the step, or remove the check. semantics=xla drops every check, as "
@@ -201,31 +219,30 @@ _ROWS = (
         "differs",
         r".*",
         "Draw the numbers before the step and pass them in, or use semantics=xla, which compiles "
-        "the draw but gives other numbers for the same seed. A draw of a fixed shape runs ahead of "
-        "the cluster and can stay.",
+        "the draw but gives other numbers for the same seed. Outside a loop or branch, a draw of "
+        "a fixed shape runs ahead of the cluster and can stay.",
         lambda case: xla_ops.is_random(case.node),
     ),
 )
 
 BY_CODE = {
     "string": _STRINGS,
-    "no_kernel": "Write it with other ops, or move it to the start or the end of the step, where it "
-    "splits nothing.",
+    "no_kernel": "Write it with other ops, or move it to the start or the end of the step, where "
+    "it splits nothing.",
     "dtype": "Cast to a type that XLA's kernel takes, such as float32 or int32.",
-    "unknown_op": "Write the custom op with TensorFlow's own ops. If it has to stay, tf.ensure_shape "
-    "on its results lets the ops after it compile.",
+    "unknown_op": "Write the custom op with TensorFlow's own ops. If it has to stay, "
+    "tf.ensure_shape on its results lets the ops after it compile.",
     "dynamic_shape": _FIXED_SIZE,
     "dynamic_constant": "Pass that input as a Python value or a constant, not as a tensor computed "
     "from data.",
     "differs": "Use semantics=xla if the difference does not matter to you; that is what "
     "jit_compile=True computes. Otherwise write it with other ops.",
-    "guard": "The op itself compiles, and this check keeps TensorFlow's error for a bad input. "
-    "semantics=xla drops the check; so does an input that is provably in range.",
-    "hoisted": f"{NOTHING}: it runs ahead of the cluster, so that a check or a draw splits nothing.",
-    "control_flow": "Give the branch or loop a scalar condition with no effects, pass each variable "
-    "in once, and state the shapes in it with tf.ensure_shape. Its body is clustered meanwhile.",
-    "tensor_list": "Give the TensorArray a constant size and an element_shape, index it with the "
-    "counter of a loop that has a constant bound, and stack it inside the step.",
+    "guard": "The op itself compiles, but the check of its input has to run on the host. "
+    "semantics=xla drops the check, and an input that is provably in range needs none.",
+    "hoisted": f"{NOTHING}: it runs ahead of the cluster, so a check or a draw splits nothing.",
+    "control_flow": "Give the branch or loop a scalar condition with no effects, pass each "
+    "variable in once, and state the shapes in it with tf.ensure_shape.",
+    "tensor_list": _FIXED_LIST,
     "reference": "Use resource variables: tf.Variable in TensorFlow 2, or "
     "tf.compat.v1.enable_resource_variables() before building the graph.",
     "resource": "Use one variable of a fixed shape here, not one that is chosen or resized at run "
@@ -235,13 +252,13 @@ BY_CODE = {
     "device": "Add the target cpu, or place the op and all of its branch or loop on one GPU.",
     "reserve_space": "Cure the host ops between the batch norm and its gradient, so that the two "
     "share a cluster.",
-    "marked": "Remove the attribute, scope or marking parameter that keeps it out, unless you meant "
-    "it to stay on the host.",
+    "marked": "Remove the attribute, scope or marking parameter that keeps it out, unless you "
+    "meant it to stay on the host.",
     "too_small": f"{NOTHING}: a call would cost more than these few ops do. policy=all compiles "
     "those that compute something.",
     "slower": f"{NOTHING}: TensorFlow's kernel is the faster one here. policy=all compiles it.",
-    "invalid_shapes": "Correct the shapes that the reason quotes, in the program or in the request; "
-    "as it stands, the op raises if it runs.",
+    "invalid_shapes": "Correct the shapes that the reason quotes, in the program or in the "
+    "request; as it stands, the op raises if it runs.",
     "lowering_failed": "Change what XLA's message names, or write it with other ops.",
 }
 """For the root causes that no row fits."""

@@ -1,7 +1,7 @@
 """Finds the forward op of a gradient op, from the names that TensorFlow gives gradients.
 
-`tf.gradients` writes `gradients/OP_grad/...`. A tape writes `gradient_tape/SCOPE/...`, with only the
-forward op's scope.
+`tf.gradients` writes `gradients/OP_grad/...`. A tape writes `gradient_tape/SCOPE/...`, with only
+the forward op's scope.
 """
 
 import re
@@ -50,6 +50,9 @@ class Gradients:
         return self._unscoped.get(node, node)
 
     def _enclosing(self, function: str, name: str) -> Node | None:
+        # A function renames a node that has the name of one of its results.
+        if (function, name) not in self._named and (function, f"{name}_0") in self._named:
+            return self._named[function, f"{name}_0"]
         while name and (function, name) not in self._named:
             name = name.rpartition("/")[0]
         return self._named.get((function, name))

@@ -49,31 +49,40 @@ class _Grouping:
         self._cluster_names = cluster_names
         self._positions = {node: position for position, node in enumerate(layout.host)}
         origins = Origins(layout)
-        place_of = places(layout, origins)
-        self._causes = causes = Causes(layout, origins, place_of)
-        roots = {
-            node: self._cause(node, place_of[node]) for node in dict.fromkeys(causes.roots.values())
-        }
-        keys = {node: _Key(place_of[node], roots[causes.roots[node]]) for node in layout.host}
-        # Which scope a setup op has tells nobody anything.
-        keys = {
-            node: key.root if key.cause.cure == cures.ONCE and not key.place.source else key
-            for node, key in keys.items()
-        }
+        self._places = places(layout, origins)
+        self._causes = causes = Causes(layout, origins, self._places)
+        roots = {root: self._cause(root) for root in dict.fromkeys(causes.roots.values())}
+        keys = {node: self._key(node, roots[causes.roots[node]]) for node in layout.host}
         self._members: dict[_Key, list[Node]] = defaultdict(list)
-        for node in sorted(layout.host, key=lambda node: causes.roots[node] is not node):
+        for node in sorted(layout.host, key=self._rank):
             self._members[keys[node]].append(node)
         self._crossings: dict[Hashable, Crossing] = crossings(layout, keys)
 
-    def _cause(self, root: Node, place: Place) -> _Cause:
+    def _cause(self, root: Node) -> _Cause:
         witness = self._causes.witnesses.get(root, root)
         cure = cures.cure(cures.Case(root, witness, self._layout))
+        place = self._places[root].outermost
         if cure == cures.ONCE:
-            return _Cause(place if place.source else Place(None), "", cure)
+            return _Cause(Place(place.source), "initializer", cure)
         return _Cause(place, self._layout.host[root].code, cure)
 
+    def _key(self, node: Node, cause: _Cause) -> _Key:
+        """Setup ops are one group, whatever their scopes."""
+        place = self._places[node].outermost
+        return _Key(Place(place.source) if cause.cure == cures.ONCE else place, cause)
+
+    def _rank(self, node: Node) -> tuple[bool, bool]:
+        """The op that leads its group comes first."""
+        return self._causes.roots[node] is not node, self._layout.host[node].code != "initializer"
+
+    def _place(self, key: _Key) -> Place:
+        """With the longest scope that the group's ops share."""
+        scopes = {self._places[node].scope for node in self._members[key]}
+        return key.place._replace(scope=scopes.pop()) if len(scopes) == 1 else key.place
+
     def ordered(self) -> list[report_pb2.HostGroup]:
-        groups = {key: self._group(key) for key in self._members}
+        shown = {key: self._place(key) for key in self._members}
+        groups = {key: self._group(key, shown[key], shown[key.root]) for key in shown}
         families: dict[_Key, list[_Key]] = defaultdict(list)
         for key in groups:
             families[key.root].append(key)
@@ -105,8 +114,8 @@ class _Grouping:
             + sum(_BYTE_COST * each.crossing_bytes + each.flops for each in groups.values())
         )
 
-    def _group(self, key: _Key) -> report_pb2.HostGroup:
-        nodes, crossing, place = self._members[key], self._crossings[key], key.place
+    def _group(self, key: _Key, place: Place, root_place: Place) -> report_pb2.HostGroup:
+        nodes, crossing = self._members[key], self._crossings[key]
         refusal = self._layout.host[self._causes.witnesses.get(nodes[0], nodes[0])]
         sizes = [
             (self._layout.wiring.facts(tensor).byte_count, self._workload.runs(tensor.node))
@@ -120,7 +129,7 @@ class _Grouping:
             reason=refusal.reason,
             cure=key.cause.cure
             if key == key.root
-            else cures.of_consequence(key.cause.place, key.cause.cure),
+            else cures.of_consequence(root_place, key.cause.cure),
             host_ops=[self._positions[node] for node in nodes],
             clusters_before=[self._cluster_names[each] for each in sorted(crossing.before)],
             clusters_after=[self._cluster_names[each] for each in sorted(crossing.after)],

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from graphkiln.analysis.compilability import Refusal
 from graphkiln.analysis.facts import Facts
@@ -55,6 +56,18 @@ class Layout:
     def holder(self, node: Node) -> Node | None:
         """The branch, loop or call whose body has the node."""
         return self.holders.get(self.graph_of[node]) if node in self.graph_of else None
+
+    @cached_property
+    def behind_clusters(self) -> set[Node]:
+        """The nodes outside the clusters that need a cluster's result, or lie in a body."""
+        found: set[Node] = set()
+        for node, graph in self.graph_of.items():
+            if node not in self.cluster_of and (
+                graph in self.holders
+                or any(n in found or n in self.cluster_of for n, _ in self.wiring.inputs(node))
+            ):
+                found.add(node)
+        return found
 
     def inputs(self, node: Node) -> list[Facts]:
         return [self.wiring.facts(tensor) for tensor in self.wiring.inputs(node)]

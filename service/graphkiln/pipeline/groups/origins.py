@@ -50,7 +50,9 @@ class Origins:
         return self._first(node.outputs)
 
     def _first(self, tensors: Iterable[Tensor]) -> Node | None:
-        return next((self._shapes[each] for each in tensors if each in self._shapes), None)
+        """A loop's values may vary only because of an op in it, so an op goes before a loop."""
+        found = (self._shapes[each] for each in tensors if each in self._shapes)
+        return min(found, key=lambda node: bool(node.regions), default=None)
 
     def _visit(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -62,6 +64,8 @@ class Origins:
     def _op(self, node: Node) -> None:
         inputs = self._wiring.inputs(node)
         inherited = self._first(inputs) if self._shapes else None
+        if node.op == "TensorListPopBack":  # A loop's gradient gets its sizes this way.
+            inherited = inherited or self.list_of(node)
         for port, facts in enumerate(self._wiring.table.get(node, ())):
             if facts.dtype == dtypes.VARIANT:
                 passed = inputs[port:] if node.op == "IdentityN" else inputs

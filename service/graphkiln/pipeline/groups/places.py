@@ -16,6 +16,11 @@ class Place(NamedTuple):
     source: Frame | None
     scope: str = ""
 
+    @property
+    def outermost(self) -> "Place":
+        """An optimizer or a branch opens a scope for each of its ops, and is still one thing."""
+        return Place(self.source, self.scope.partition("/")[0])
+
 
 def places(layout: Layout, origins: Origins) -> dict[Node, Place]:
     gradients = Gradients(layout)

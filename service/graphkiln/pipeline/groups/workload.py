@@ -1,10 +1,13 @@
 """How often each op runs in one step, and how much arithmetic that comes to."""
 
 from graphkiln.analysis import flops
+from graphkiln.analysis.facts import Bounds
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node
 from graphkiln.pipeline.groups.layout import Layout
 
+_LOOSEST_BOUND = 1 << 20
+"""A larger one says what fits in the counter, not how often the loop runs."""
 _MOST_RUNS = 1e15
 _MOST_FLOPS = 1e30
 """Nested loops and absurd shapes must not overflow to infinity, which JSON cannot carry."""
@@ -20,14 +23,14 @@ class Workload:
         self.host_flops: dict[Node, float] = {}
         self.unsized_count = 0
         for node, graph in layout.graph_of.items():
-            if node.op in kinds.PLUMBING or node.origin.added:
+            if node.op in kinds.PLUMBING or node.origin.added or node in layout.initializers:
                 continue
             runs = self._runs.get(graph, 1.0)
             count, sized = flops.estimate(node, layout.inputs(node), layout.outputs(node))
             if node.regions:
-                trips = layout.wiring.table.trips.get(node)
+                trips = _trips(layout.wiring.table.trips.get(node))
                 sized = trips is not None or node.op not in kinds.WHILES
-                inner = min(runs * (trips[1] if trips else 1), _MOST_RUNS)
+                inner = min(runs * (1 if trips is None else trips), _MOST_RUNS)
                 self._runs.update(dict.fromkeys(node.bodies, inner))
             self.unsized_count += not sized
             count = runs * min(_MOST_FLOPS, count)
@@ -39,3 +42,7 @@ class Workload:
     def runs(self, node: Node) -> float:
         graph = self._graph_of.get(node)
         return self._runs.get(graph, 1.0) if graph else 1.0
+
+
+def _trips(bounds: Bounds | None) -> int | None:
+    return bounds[1] if bounds and bounds[1] - bounds[0] <= _LOOSEST_BOUND else None
