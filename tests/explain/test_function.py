@@ -66,7 +66,7 @@ def test_a_retrace_names_what_changed_from_the_likest_earlier_call(compiled):
         [("batch['x'].labels", "type", "None", "Tensor float32 [2]")],
         [("rate", "presence", "absent", "0.5")],
     ]
-    assert "- training: constant False -> True." in str(step.explain())
+    assert "- the Python constant training changed from False to True." in str(step.explain())
 
 
 def test_objects_and_long_constants_are_told_apart(compiled):
@@ -97,7 +97,7 @@ def test_new_shapes_under_a_relaxed_signature_end_at_the_bound(compiled, monkeyp
         [("features['b']", "shape", "[2]", "[3]")],
     ]
     assert [each["compiled"] for each in recompiles(step)] == [True, False]
-    assert "[2] -> [3]. That is past max_shapes" in str(step.explain())
+    assert "from [2] to [3]. That is past max_shapes" in str(step.explain())
 
 
 @RUNTIMES

@@ -43,7 +43,7 @@ def test_a_group_says_where_why_at_what_cost_and_what_to_change():
         "| y = f(x)",
         "Ops: text (Where)",
         "Reason: Its shape depends on data. [dynamic]",
-        "Splits: early from late",
+        "Splits: early (before it) from late (after it)",
         "Crosses: 6 GiB and 1 tensor of unknown size",
         "Causes: 1 more op on the host, in group 2",
         "Change: Use a mask.",

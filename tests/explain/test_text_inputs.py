@@ -14,7 +14,7 @@ from graphkiln.ir.files import parse
 from graphkiln.options import INPUT_FORMATS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-NO_COMMENTS = 'a//b /* c */ # d \\" // e \\'
+NO_COMMENTS = 'a//b /* c */ # d ,] \\" // e \\'
 
 
 def message_of(input_format):
@@ -50,6 +50,7 @@ SAVES = {
     "CRLF": lambda text: text.replace("\n", "\r\n"),
     "CR": lambda text: commented(text).replace("\n", "\r"),
     "comments": commented,
+    "trailing commas": lambda text: commented(re.sub(r"(?<=[]}])\n(?= *[]}])", ",\n", text)),
     "blank lines": lambda text: "\n \n" + text + "\n\n \t\n",
     "all": lambda text: "\ufeff" + (commented(text) + "\n\n\n").replace("\n", "\r\n"),
 }

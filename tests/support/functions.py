@@ -98,10 +98,10 @@ def assert_steps_agree(build, wrap):
     plain_calls = list(plain_calls)
     function, calls, variables = build()
     passed = {id(each) for each in tf.nest.flatten(plain_calls)}
-    # tf.function does not order the reads and writes of a variable that is captured and passed.
-    if passed.isdisjoint(map(id, plain_variables)):
-        plain = tf.function(plain)
-    wrapped = wrap(function)
+    plain, wrapped = tf.function(plain), wrap(function)
+    if not passed.isdisjoint(map(id, plain_variables)):
+        # Its threads would race on a variable that is both captured and passed.
+        plain = tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")(plain)
     for plain_args, args in zip(plain_calls, calls, strict=True):
         expected, actual = outcome(plain, *plain_args), outcome(wrapped, *args)
         if isinstance(expected, type) or isinstance(actual, type):

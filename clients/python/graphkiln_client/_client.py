@@ -58,7 +58,7 @@ class Client:
 
         `debug_info` gives a serialized GraphDebugInfo, and is called only if the graph has to be
         sent. `hint` names the result for `recall`. `label` names it in the service's list of
-        compilations; by default the service takes the function's name.
+        compilations, in up to 256 characters; by default it is the function's name.
         """
         operation = Operation(self._requests.timeout)
         return self._requests.compile(operation, graph, options, job, debug_info, hint, label)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from graphkiln_client._errors import KilnError
+from graphkiln_client._errors import invalid
 
 CaFile = str | os.PathLike[str]
 
@@ -42,10 +42,6 @@ class Endpoint:
 
 def is_set(variable: str) -> bool:
     return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no")
-
-
-def invalid(message: str) -> KilnError:
-    return KilnError(message, "INVALID_ARGUMENT")
 
 
 def _read_authorities(ca: CaFile) -> bytes:

@@ -18,3 +18,7 @@ class ServiceUnavailable(KilnError):
 
 class KilnWarning(UserWarning):
     """A function runs in a slower way than was asked for, with the same results."""
+
+
+def invalid(message: str) -> KilnError:
+    return KilnError(message, "INVALID_ARGUMENT")

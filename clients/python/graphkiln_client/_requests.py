@@ -11,8 +11,8 @@ from google.protobuf.message import Message
 
 from graphkiln_client._cache import DiskCache, default_directory, digest_of
 from graphkiln_client._connection import Connection, Operation
-from graphkiln_client._endpoint import Endpoint, invalid
-from graphkiln_client._errors import KilnError
+from graphkiln_client._endpoint import Endpoint
+from graphkiln_client._errors import KilnError, invalid
 from graphkiln_client.v1 import kiln_pb2 as pb
 
 _Result = TypeVar("_Result", pb.Compilation, pb.SpecializeResponse)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import io
 import math
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ from graphkiln.api.limits import check_size
 from graphkiln.api.messages import listed_passes, options_from, options_message
 from graphkiln.api.service import Service, in_thread
 from graphkiln.api.settings import MAX_INPUT_BYTES, Settings
-from graphkiln.cli.request import Server
+from graphkiln.cli.server_flags import Server
 from graphkiln.jobs.engine import Progress
 from graphkiln.jobs.failures import JobError
 from graphkiln.options import Options
@@ -28,7 +29,7 @@ class Backend(Protocol):
     ) -> pb.Compilation:
         """Returns the compilation once it has succeeded, or raises a KilnError.
 
-        `label` names it in a server's list, and `gpu` describes the card to compile for.
+        `label` names it in the list of compilations, and `gpu` describes the card to compile for.
         """
 
     def inspect(
@@ -81,7 +82,7 @@ class _InProcess:
     def compile(
         self, source: Path | bytes, options: Options, label: str, progress: Progress, gpu: str = ""
     ) -> pb.Compilation:
-        compilation = self._runner.run(self._compile(source, options, progress, pb.Job(gpu=gpu)))
+        compilation = self._runner.run(self._compile(source, options, label, progress, gpu))
         if compilation.state != "succeeded":
             raise JobError(compilation.error.code, compilation.error.message)
         return compilation
@@ -107,18 +108,21 @@ class _InProcess:
         return listed_passes()
 
     async def _compile(
-        self, source: Path | bytes, options: Options, progress: Progress, job: pb.Job
+        self, source: Path | bytes, options: Options, label: str, progress: Progress, gpu: str
     ) -> pb.Compilation:
         checked = options_from(options_message(options), self._service.target_names)
         digest = await self._upload(source)
-        compilation = await self._service.compile(digest, checked, background=True, job=job)
+        submit = functools.partial(
+            self._service.compile, digest, checked, job=pb.Job(gpu=gpu), label=label
+        )
+        compilation = await submit(background=True)
         if not compilation.cached:
             updates = self._service.compilations.watch(compilation.id)
             async for compilation in updates:
                 progress(compilation.stage)
         # A server would replace executables behind its answer, but this process is about to end.
         if await self._service.executables.finish_replacing() and not compilation.failures:
-            compilation = await self._service.compile(digest, checked, background=False, job=job)
+            compilation = await submit(background=False)
             compilation.cached = False
         return compilation
 

@@ -3,12 +3,13 @@
 import functools
 import os
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import click
 
+from graphkiln.cli.server_flags import Server, server_option
 from graphkiln.compiler.targets import NO_TARGET
 from graphkiln.options import INPUT_FORMATS, POLICIES, SEMANTICS, Options
 from graphkiln.pass_list import FORMS
@@ -16,16 +17,6 @@ from graphkiln.saved_model.directories import model_file
 
 _ENCODING_SUFFIXES = (".pb", ".pbtxt", ".json", ".txt")
 _FORMAT_BY_SUFFIX = {"meta": "meta_graph"} | {name: name for name in INPUT_FORMATS}
-
-
-@dataclass(frozen=True)
-class Server:
-    """What is None here comes from the client's GRAPHKILN_* variables."""
-
-    address: str
-    token: str | None = field(repr=False)
-    ca: Path | None
-    tls: bool | None
 
 
 @dataclass(frozen=True)
@@ -68,20 +59,6 @@ gpu_option = click.option(
     help="XLA's GpuTargetConfigProto as text: the very card to compile its target for.",
 )
 
-_SERVER_OPTIONS = (
-    click.option("--server", metavar="HOST:PORT", help="A server's gRPC address; by default none."),
-    click.option(
-        "--token", metavar="TOKEN", help="A token for it; GRAPHKILN_TOKEN is more private."
-    ),
-    click.option(
-        "--ca",
-        type=click.Path(dir_okay=False, path_type=Path),
-        help="Use TLS, and trust this PEM file; by default GRAPHKILN_CA.",
-    ),
-    click.option(
-        "--tls/--no-tls", default=None, help="Use TLS even with no --ca; by default GRAPHKILN_TLS."
-    ),
-)
 _FILE = click.argument("file", type=click.Path(exists=True, path_type=Path))
 _OPTIONS = {
     "fetches": _repeated(
@@ -116,23 +93,6 @@ _OPTIONS = {
     ),
     "aliases": _repeated("--alias", "aliases", "I,J", "Argument positions that hold one variable."),
 }
-
-
-def server_option(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command --server and the options that go with it, as its argument `server`."""
-
-    @functools.wraps(command)
-    def with_server(
-        server: str | None, token: str | None, ca: Path | None, tls: bool | None, **given: Any
-    ) -> None:
-        if server is None and (token or ca or tls):
-            raise click.UsageError("--token, --ca and --tls need --server.")
-        command(server=None if server is None else Server(server, token, ca, tls), **given)
-
-    decorated: Callable[..., None] = with_server
-    for option in reversed(_SERVER_OPTIONS):
-        decorated = option(decorated)
-    return decorated
 
 
 def request_parameters(

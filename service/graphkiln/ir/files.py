@@ -25,9 +25,10 @@ _MESSAGES = {
 _MAX_MESSAGE_DEPTH = 100
 _LONGEST_PARSER_MESSAGE = 300
 _COMMENT = r"(?://|#)[^\n]*+|/\*.*?\*/"
-_JSON_START = re.compile(rf"(?:\s|{_COMMENT})*+\{{", re.DOTALL)
+_SPACE = rf"(?:\s|{_COMMENT})*+"
+_JSON_START = re.compile(rf"{_SPACE}\{{", re.DOTALL)
 # What is left open is passed over whole, so that no text is scanned twice, and JSON refuses it.
-_JSON_PARTS = re.compile(rf'"(?:[^"\\]++|\\.)*+"?|({_COMMENT})|/\*.*', re.DOTALL)
+_JSON_PARTS = re.compile(rf'"(?:[^"\\]++|\\.)*+"?|({_COMMENT}|,(?={_SPACE}[]}}]))|/\*.*', re.DOTALL)
 
 
 @dataclass
@@ -109,9 +110,9 @@ def _parse_as(data: bytes, input_format: str) -> Message:
         text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise InvalidInput(not_text) from None
+    is_json = _JSON_START.match(text)
+    reader, text = (json_format, _as_strict_json(text)) if is_json else (text_format, text)
     try:
-        reader = json_format if _JSON_START.match(text) else text_format
-        text = _without_comments(text) if reader is json_format else text
         parsed = reader.Parse(text, message_class(), max_recursion_depth=_MAX_MESSAGE_DEPTH)
         # Text may nest deeper than TensorFlow's binary reader allows.
         message = message_class.FromString(parsed.SerializeToString())
@@ -119,14 +120,15 @@ def _parse_as(data: bytes, input_format: str) -> Message:
         if "\0" in text:
             raise InvalidInput(not_text) from None
         detail = ascii(str(error)[:_LONGEST_PARSER_MESSAGE])[1:-1]
-        raise InvalidInput(f"{what}: read as binary {cause}; read as text: {detail}") from None
+        tried = "read as JSON" if is_json else f"read as binary {cause}; read as text"
+        raise InvalidInput(f"{what}: {tried}: {detail}") from None
     if not _holds_a_program(message, input_format):
         raise InvalidInput(f"{what}: it holds no named node or function.")
     return message
 
 
-def _without_comments(json_text: str) -> str:
-    """Blanks them out, so that an error still has the file's own line and column."""
+def _as_strict_json(json_text: str) -> str:
+    """Blanks out comments and trailing commas, so that an error keeps its line and column."""
     return _JSON_PARTS.sub(
         lambda part: re.sub(".", " ", part[1]) if part[1] else part[0], json_text
     )

@@ -9,6 +9,8 @@ from graphkiln_client._wording import count, printable
 
 _MOST_LISTED = 20
 _LABEL_WIDTH = 13
+_SUBJECTS = {kind: f"the {kind} of " for kind in ("shape", "dtype", "value")}
+_SUBJECTS["constant"] = "the Python constant "
 _BYTES = ("B", "KiB", "MiB", "GiB", "TiB")
 
 
@@ -102,7 +104,7 @@ def _facts(group: Group, causes: list[int], groups: list[Group]) -> Iterator[tup
 def _split(group: Group) -> str:
     before, after = _listed(group.clusters_before), _listed(group.clusters_after)
     if before and after:
-        return f"{before} from {after}"
+        return f"{before} (before it) from {after} (after it)"
     if before or after:
         return f"nothing; it runs {'after' if before else 'before'} {before or after}"
     return "nothing"
@@ -133,12 +135,12 @@ def _recompiles_heading(account: Account) -> str:
 
 def _recompile(recompile: Recompile) -> str:
     changes = _listed([_change(each) for each in recompile.changes], "; ")
-    changes = changes or "No argument changed, but TensorFlow traced it again in another context"
+    changes = changes or "no argument changed, but TensorFlow traced it again in another context"
     inside = f", for {recompile.cluster}" if recompile.cluster else ""
     bound = " That is past max_shapes, so it and later new ones run uncompiled."
     return f"{changes}{inside}.{'' if recompile.compiled else bound}"
 
 
 def _change(change: Change) -> str:
-    kind = "" if change.kind in ("presence", "context") else f" {change.kind}"
-    return f"{change.argument}:{kind} {change.old} -> {change.new}"
+    subject = _SUBJECTS.get(change.kind, "") + change.argument
+    return f"{subject} changed from {change.old} to {change.new}"

@@ -4,27 +4,23 @@ The job's variables stay the truth. Each step reads them, stacks the small ones,
 Python, and assigns what comes back, all under one lock, so that concurrent steps lose no update.
 """
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from graphkiln_client._training.cluster_runner import ClusterRunner
 from graphkiln_client._training.devices import HOST
+from graphkiln_client._training.function_defs import (
+    called_from,
+    make_effect,
+    rename_callees,
+    rename_results,
+    set_attrs,
+)
 from graphkiln_client._training.request import MAIN
 
 _LOCK = b"graphkiln_variables"
-
-
-def called_from(function: Any, functions: dict[str, Any]) -> list[str]:
-    """The functions that one needs, each after those that it needs itself."""
-    found: dict[str, None] = {}
-    for node in function.node_def:
-        named = [each.name for attr in node.attr.values() for each in (attr.func, *attr.list.func)]
-        for name in (node.op, *named):
-            if name in functions and name not in found:
-                found.update(dict.fromkeys([*called_from(functions[name], functions), name]))
-    return list(found)
 
 
 def with_callbacks(functions: dict[str, Any], runners: Sequence[ClusterRunner]) -> dict[str, Any]:
@@ -40,37 +36,12 @@ def with_callbacks(functions: dict[str, Any], runners: Sequence[ClusterRunner]) 
         elif not renamed:
             continue
         # A body's name follows from its old contents, which had no token of this job in them.
-        if _rename_callees(function, renamed) or calls:
+        if rename_callees(function, renamed) or calls:
             renamed[name] = f"{name}_{runners[0].token}"
     renamed.pop(MAIN, None)
     for name, new_name in renamed.items():
         functions[name].signature.name = new_name
     return {renamed.get(name, name): function for name, function in functions.items()} | branches
-
-
-def _rename_callees(function: Any, renamed: dict[str, str]) -> bool:
-    changed = False
-    for node in function.node_def if renamed else ():
-        changed |= node.op in renamed
-        node.op = renamed.get(node.op, node.op)
-        for attr in node.attr.values():
-            for callee in (attr.func, *attr.list.func):
-                if callee.name in renamed:
-                    callee.name, changed = renamed[callee.name], True
-    return changed
-
-
-def rename_results(function: Any, names: Container[str]) -> None:
-    """For launches that become other ops, all of which call their results `output`."""
-
-    def reference(text: str) -> str:
-        node, _, port = text.partition(":results:")
-        return f"{node}:output:{port}" if port and node in names else text
-
-    for node in function.node_def:
-        node.input[:] = map(reference, node.input)
-    for key in list(function.ret):
-        function.ret[key] = reference(function.ret[key])
 
 
 def _replace_calls(function: Any, calls: list[tuple[Any, ClusterRunner]]) -> dict[str, Any]:
@@ -82,7 +53,7 @@ def _replace_calls(function: Any, calls: list[tuple[Any, ClusterRunner]]) -> dic
             _Call(function, node, runner).write()
         else:
             branches |= _write_choice(function, node, runner)
-        _make_effect(function, node.name)
+        make_effect(function, node.name)
     function.signature.is_stateful = True
     return branches
 
@@ -110,7 +81,7 @@ def _write_choice(function: Any, launch: Any, runner: ClusterRunner) -> dict[str
             )
         if way == "artifact":
             _Call(branch, call, runner).write()
-        _make_effect(branch, "call")
+        make_effect(branch, "call")
     seen = inputs[: layout.tensors]
     for position in range(layout.constants, layout.tensors) if layout.device.is_placed else ():
         name = f"{launch.name}/shape{position}"
@@ -127,12 +98,6 @@ def _write_choice(function: Any, launch: Any, runner: ClusterRunner) -> dict[str
     for name in (*branches, layout.cluster.function):
         launch.attr["branches"].list.func.add(name=name)
     return branches
-
-
-def _make_effect(function: Any, node: str) -> None:
-    if node not in function.control_ret.values():
-        function.control_ret[f"{node}/done"] = node
-        function.signature.control_output.append(f"{node}/done")
 
 
 class _Call:
@@ -226,15 +191,3 @@ class _Call:
         node = self._function.node_def.add(name=name, op=op, input=inputs, device=device)
         set_attrs(node, **attrs)
         return name
-
-
-def set_attrs(node: Any, **attrs: Any) -> None:
-    for key, value in attrs.items():
-        attr = node.attr[key]
-        if isinstance(value, list):
-            attr.list.SetInParent()
-            attr.list.type.extend(each.as_datatype_enum for each in value)
-        elif isinstance(value, tf.DType):
-            attr.type = value.as_datatype_enum
-        else:
-            setattr(attr, {bool: "b", int: "i", bytes: "s"}[type(value)], value)

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphkiln_client._training import callbacks
+from graphkiln_client._training import function_defs
 from graphkiln_client._training.request import MAIN
 from graphkiln_client.v1 import report_pb2
 
@@ -22,7 +22,7 @@ def update_in_place(functions: dict[str, Any], report: report_pb2.Report) -> Non
         and not _slices_by_data(functions[cluster.function])
     }
     main = functions[MAIN]
-    callbacks.rename_results(main, large)
+    function_defs.rename_results(main, large)
     for node in (each for each in main.node_def if each.name in large):
         marked = type(main)()
         marked.CopyFrom(large[node.name])
@@ -32,7 +32,7 @@ def update_in_place(functions: dict[str, Any], report: report_pb2.Report) -> Non
         node.op = "StatefulPartitionedCall"
         node.ClearField("attr")
         node.attr["f"].func.name = marked.signature.name
-        callbacks.set_attrs(
+        function_defs.set_attrs(
             node,
             Tin=[tf.as_dtype(arg.type) for arg in marked.signature.input_arg],
             Tout=[tf.as_dtype(arg.type) for arg in marked.signature.output_arg],

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from graphkiln_client._training import callbacks, hooks, in_place, request
+from graphkiln_client._training import callbacks, function_defs, hooks, in_place, request
 from graphkiln_client._training.arguments import Traits
 from graphkiln_client._training.chooser import Chooser, Ledger
 from graphkiln_client._training.cluster_runner import ClusterRunner
@@ -125,7 +125,7 @@ def _register(functions: dict[str, Any], trace: Trace, keep: object) -> hooks.Re
     """Gives TensorFlow the main function, under a name of its own, and all that it calls."""
     children = [
         hooks.Registered(functions[name], trace, [], keep)
-        for name in callbacks.called_from(functions[request.MAIN], functions)
+        for name in function_defs.called_from(functions[request.MAIN], functions)
     ]
     main = tf.compat.v1.GraphDef().library.function.add()
     main.CopyFrom(functions[request.MAIN])
