@@ -109,6 +109,17 @@ def test_a_cause_is_charged_for_the_math_that_it_keeps_out():
     assert f"test_groups.py:{mask.source.line}" in zeros.cure
 
 
+def test_a_cause_splits_the_clusters_that_its_consequences_touch():
+    def step(x):
+        kept = tf.boolean_mask(layers(x), x[:, 0] > 0)
+        total = tf.reduce_sum(kept, 0, keepdims=True)
+        return layers(total)
+
+    mask, total = report_of(step, X).groups
+    assert (mask.clusters_before, mask.clusters_after) == (["cluster_0"], ["cluster_1"])
+    assert (total.clusters_before, total.clusters_after) == ([], ["cluster_1"])
+
+
 def test_an_op_in_a_loop_answers_for_the_loop_and_its_lists():
     def step(x):
         trail = tf.TensorArray(tf.float32, size=5)

@@ -1,6 +1,6 @@
 """What a While loop leaves alone, and what it counts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphkiln import dtypes
@@ -61,10 +61,17 @@ def progress(
 
 
 def _steps(loop: Node, initial: Sequence[Facts]) -> dict[int, int]:
+    body = loop.regions["body"][0]
+    # A `for` loop over `tf.range` takes its step as an argument.
+    fixed = {
+        body.args[port]: facts.value
+        for port, facts in enumerate(initial)
+        if facts.value and facts.proven and is_invariant(loop, port)
+    }
     return {
         port: step
         for port in range(len(initial))
-        if (step := _step(loop, port, initial)) and initial[port].proven
+        if (step := _step(body, port, fixed)) and initial[port].proven
     }
 
 
@@ -83,26 +90,18 @@ def _fits(start: tuple[int, int], distance: int, dtype: int) -> bool:
     return lowest <= start[0] + distance and start[1] + distance <= highest
 
 
-def _step(loop: Node, port: int, initial: Sequence[Facts]) -> int | None:
+def _step(body: Graph, port: int, fixed: Mapping[Node, values.Value]) -> int | None:
     """How much one iteration adds to a counter, or to a list's length."""
-    body = loop.regions["body"][0]
     update, output = unwrapped(body.results[port])
     operands = [unwrapped(tensor).node for tensor in update.inputs]
     if update.op in _LIST_STEPS and output == 0 and operands[0] is body.args[port]:
         return _LIST_STEPS[update.op]
     if update.op in ("Add", "AddV2") and body.args[port] in operands:
-        value = _fixed_value(operands[operands[0] is body.args[port]], loop, initial)
+        other = operands[operands[0] is body.args[port]]
+        value = values.from_proto(other.attr("value")) if other.op == "Const" else fixed.get(other)
         if value and value.dtype in dtypes.INTEGERS and value.shape == ():
             return int(value.array)
     return None
-
-
-def _fixed_value(node: Node, loop: Node, initial: Sequence[Facts]) -> values.Value | None:
-    """A `for` loop over `tf.range` takes its step as an argument."""
-    if node.op == kinds.ARG:
-        port = loop.regions["body"][0].args.index(node)
-        return initial[port].value if initial[port].proven and is_invariant(loop, port) else None
-    return values.from_proto(node.attr("value")) if node.op == "Const" else None
 
 
 def _conjuncts(condition: Tensor) -> Iterator[Node]:

@@ -5,11 +5,11 @@ from collections.abc import Hashable
 from graphkiln.analysis import effects
 from graphkiln.analysis.facts import FactTable
 from graphkiln.ir.graph import Graph
+from graphkiln_client._donation import SMALLEST_DONATED_BYTES
 from graphkiln_client.v1 import report_pb2
 
 _LARGEST_STACKED = 64 << 10
 """In bytes. Copying a larger variable costs more than its own crossing."""
-_SMALLEST_DONATED = 1 << 20
 _STATE_WORTH_DONATING = 128 << 20
 """Donation saves a second copy of the state, but leaves the variables empty during the step."""
 
@@ -34,7 +34,9 @@ def stacks(body: Graph, table: FactTable) -> list[report_pb2.Stack]:
     for position, facts, updated in variables:
         size = facts.byte_count
         shares = size is not None and size <= _LARGEST_STACKED
-        donated = updated and state >= _STATE_WORTH_DONATING and (size or 0) >= _SMALLEST_DONATED
+        donated = (
+            updated and state >= _STATE_WORTH_DONATING and (size or 0) >= SMALLEST_DONATED_BYTES
+        )
         key = (facts.spec, updated) if shares else position
         if key not in found:
             found[key] = report_pb2.Stack(updated=updated, donated=donated)

@@ -41,7 +41,7 @@ class Causes:
         if node.regions and code in (*_DYNAMIC, "control_flow"):
             origin = origins.inherited(node) or origins.of_results(node)
             return (code in _DYNAMIC and origin) or self._inner_cause(node)
-        if code in _DYNAMIC and not sizes_by_data(node):
+        if code in _DYNAMIC and not sizes_by_data(node.op):
             return origins.inherited(node) or origins.list_of(node)
         return origins.list_of(node) if code == "tensor_list" else None
 
@@ -83,6 +83,8 @@ class Causes:
     def _blame_neighbours(self) -> None:
         """A bystander is out because of the host op that it prepares, or that cuts it off."""
         layout = self._layout
+        if all(refusal.code not in _BYSTANDERS for refusal in self._host.values()):
+            return
         nodes = [node for node in layout.graph_of if node not in layout.cluster_of]
         served = self._nearest(reversed(nodes), layout.readers)
         sources = {node: [each.node for each in layout.wiring.inputs(node)] for node in nodes}
@@ -111,7 +113,7 @@ class Causes:
         """One call, such as a sparse lookup, may make several ops that each stay out anyway."""
         makers: dict[Place, Node] = {}
         for node, refusal in self._host.items():
-            if refusal.code not in _DYNAMIC and sizes_by_data(node) and node not in self._causes:
+            if refusal.code not in _DYNAMIC and sizes_by_data(node.op) and node not in self._causes:
                 makers.setdefault(places[node], node)
         for node, refusal in self._host.items():
             maker = makers.get(places[node])

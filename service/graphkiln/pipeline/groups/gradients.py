@@ -6,7 +6,7 @@ the forward op's scope.
 
 import re
 from collections import defaultdict
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Node
@@ -26,9 +26,15 @@ def local_name(node: Node) -> _Name:
     """A function's forward and backward halves count as one function."""
     function, name = "", node.name
     for call in node.origin.calls:
-        if traced := _TRACED.fullmatch(call.function[:_LONGEST_NAME]):
-            function, name = traced[1], name.removeprefix(f"{call.node}/")
+        if traced := _python_name(call.function[:_LONGEST_NAME]):
+            function, name = traced, name.removeprefix(f"{call.node}/")
     return function, name[:_LONGEST_NAME]
+
+
+@lru_cache(maxsize=4096)
+def _python_name(function: str) -> str:
+    traced = _TRACED.fullmatch(function)
+    return traced[1] if traced else ""
 
 
 class Gradients:

@@ -1,7 +1,7 @@
 """Makes the report's groups, and puts them in order."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from graphkiln.ir.graph import Node
@@ -81,11 +81,15 @@ class _Grouping:
         return key.place._replace(scope=scopes.pop()) if len(scopes) == 1 else key.place
 
     def ordered(self) -> list[report_pb2.HostGroup]:
+        families: dict[_Key, list[_Key]] = defaultdict(list)
+        for key in self._members:
+            families[key.root].append(key)
         shown = {key: self._place(key) for key in self._members}
         groups = {key: self._group(key, shown[key], shown[key.root]) for key in shown}
-        families: dict[_Key, list[_Key]] = defaultdict(list)
-        for key in groups:
-            families[key.root].append(key)
+        for key, group in groups.items():
+            before, after = self._sides(families.get(key, [key]))
+            group.clusters_before.extend(self._cluster_names[each] for each in sorted(before))
+            group.clusters_after.extend(self._cluster_names[each] for each in sorted(after))
 
         def cost(keys: list[_Key]) -> float:
             return self._cost({key: groups[key] for key in keys})
@@ -102,11 +106,14 @@ class _Grouping:
                     ordered.append(groups[key])
         return ordered
 
+    def _sides(self, keys: Iterable[_Key]) -> tuple[set[int], set[int]]:
+        met = [self._crossings[key] for key in keys]
+        before = {cluster for each in met for cluster in each.before}
+        return before, {cluster for each in met for cluster in each.after}
+
     def _cost(self, groups: dict[_Key, report_pb2.HostGroup]) -> float:
         """A cluster counts once for each side on which it meets the groups."""
-        met = [self._crossings[key] for key in groups]
-        before = {cluster for each in met for cluster in each.before}
-        after = {cluster for each in met for cluster in each.after}
+        before, after = self._sides(groups)
         runs = [self._workload.runs(node) for key in groups for node in self._members[key]]
         return (
             _CLUSTER_COST * (len(before) + len(after)) * max(runs)
@@ -123,7 +130,7 @@ class _Grouping:
         ]
         moved = sum(size * int(runs) for size, runs in sizes if size)
         return report_pb2.HostGroup(
-            source=place.source._asdict() if place.source else None,
+            source=report_pb2.Frame(**place.source._asdict()) if place.source else None,
             scope=place.scope,
             code=self._layout.host[nodes[0]].code,
             reason=refusal.reason,
@@ -131,8 +138,6 @@ class _Grouping:
             if key == key.root
             else cures.of_consequence(root_place, key.cause.cure),
             host_ops=[self._positions[node] for node in nodes],
-            clusters_before=[self._cluster_names[each] for each in sorted(crossing.before)],
-            clusters_after=[self._cluster_names[each] for each in sorted(crossing.after)],
             crossing_bytes=min(moved, _LARGEST_INT64),
             unsized_tensor_count=sum(size is None for size, _ in sizes),
             flops=sum(self._workload.host_flops.get(node, 0.0) for node in nodes),

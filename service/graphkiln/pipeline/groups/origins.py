@@ -1,5 +1,6 @@
 """Traces each tensor list to its maker, and each shape that depends on data to where that began."""
 
+import functools
 from collections.abc import Iterable
 
 from graphkiln import dtypes
@@ -17,11 +18,12 @@ def is_accumulator(node: Node) -> bool:
     return node.op == "EmptyTensorList" and "accumulator" in node.name.rpartition("/")[2]
 
 
-def sizes_by_data(node: Node) -> bool:
+@functools.lru_cache(maxsize=4096)
+def sizes_by_data(op: str) -> bool:
     """Whether its result's shape would depend on data even if its inputs' shapes did not."""
-    is_dense = node.op.startswith("SparseSoftmaxCross") or node.op == "SparseMatMul"
-    return node.op in xla_ops.DYNAMIC_RESULTS or (
-        not is_dense and any(word in node.op for word in _SIZED_BY_DATA)
+    is_dense = op.startswith("SparseSoftmaxCross") or op == "SparseMatMul"
+    return op in xla_ops.DYNAMIC_RESULTS or (
+        not is_dense and any(word in op for word in _SIZED_BY_DATA)
     )
 
 
@@ -32,6 +34,7 @@ class Origins:
         self._shapes: dict[Tensor, Node] = {}
         """Also for the sizes that are read off such a shape."""
         self._lists: dict[Tensor, Node] = {}
+        self._inherited: dict[Node, Node | None] = {}
         self._visit(node for node in layout.graph_of if layout.holder(node) is None)
 
     def list_of(self, node: Node) -> Node | None:
@@ -44,15 +47,21 @@ class Origins:
 
     def inherited(self, node: Node) -> Node | None:
         """The op because of which an input's shape, or a size among its inputs, depends on data."""
-        return self._first(self._wiring.inputs(node))
+        if node not in self._inherited:
+            self._inherited[node] = self._first(self._wiring.inputs(node))
+        return self._inherited[node]
 
     def of_results(self, node: Node) -> Node | None:
         return self._first(node.outputs)
 
     def _first(self, tensors: Iterable[Tensor]) -> Node | None:
         """A loop's values may vary only because of an op in it, so an op goes before a loop."""
-        found = (self._shapes[each] for each in tensors if each in self._shapes)
-        return min(found, key=lambda node: bool(node.regions), default=None)
+        holder = None
+        for origin in map(self._shapes.get, tensors):
+            if origin and not origin.regions:
+                return origin
+            holder = holder or origin
+        return holder
 
     def _visit(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -63,7 +72,7 @@ class Origins:
 
     def _op(self, node: Node) -> None:
         inputs = self._wiring.inputs(node)
-        inherited = self._first(inputs) if self._shapes else None
+        inherited = self.inherited(node) if self._shapes else None
         if node.op == "TensorListPopBack":  # A loop's gradient gets its sizes this way.
             inherited = inherited or self.list_of(node)
         for port, facts in enumerate(self._wiring.table.get(node, ())):
@@ -72,7 +81,7 @@ class Origins:
                 maker = next((self._lists[each] for each in passed if each in self._lists), node)
                 self._lists[Tensor(node, port)] = maker
             elif facts.varies:
-                own = sizes_by_data(node)
+                own = sizes_by_data(node.op)
                 origin = node if own else inherited or self.list_of(node) or node
                 self._shapes[Tensor(node, port)] = origin
             elif inherited and self._is_size(node, facts):
