@@ -8,6 +8,8 @@ import uuid
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
+from graphkiln_client._wording import printable
+
 request_id: ContextVar[str] = ContextVar("request_id", default="")
 """Empty outside a request."""
 
@@ -51,10 +53,4 @@ class _TextFormatter(logging.Formatter):
         request = f" [{request_id.get()}]" if request_id.get() else ""
         source = f"{self.formatTime(record)} {record.levelname} {record.name}{request}"
         stack = self.formatException(record.exc_info).split("\n") if record.exc_info else []
-        return "\n  ".join(map(_printable, [f"{source}: {record.getMessage()}", *stack]))
-
-
-def _printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+        return "\n  ".join(map(printable, [f"{source}: {record.getMessage()}", *stack]))

@@ -28,7 +28,10 @@ class Traces:
     def stack(self, node: str, function: str) -> Stack:
         if self._empty:
             return ()
-        found = self._find(f"{node}@{function}")
+        # A FunctionDef adds `_0` to a name that an argument or a result has, and its traces do not.
+        found = self._find(f"{node}@{function}") or self._find(
+            f"{node.removesuffix('_0')}@{function}"
+        )
         if not found and function == self._main_function:
             return self._find(node)
         return found

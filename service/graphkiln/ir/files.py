@@ -9,7 +9,7 @@ from google.protobuf import json_format, text_format, unknown_fields
 from google.protobuf.message import DecodeError
 
 from graphkiln.errors import InvalidInput, quoted, suggestion
-from graphkiln.ir import attrs, protos
+from graphkiln.ir import attrs, calls, protos
 from graphkiln.ir.meta_graphs import collected_nodes, init_nodes, offered_signatures
 from graphkiln.ir.protos import Message
 from graphkiln.options import Options
@@ -168,9 +168,7 @@ def _outermost_function(library: Message) -> str:
     names = [function.signature.name for function in library.function]
     called = set()
     for function in library.function:
-        for node in function.node_def:
-            references = (each for attr in node.attr.values() for each in attrs.functions_in(attr))
-            called |= {node.op, *(each.name for each in references)} - {function.signature.name}
+        called |= set(calls.names_in(function.node_def)) - {function.signature.name}
     outermost = [name for name in names if name not in called] or names[:1]
     if len(outermost) > 1:
         raise InvalidInput(

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import kinds, protos
+from graphkiln.ir.calls import by_name, names_in, reachable
 from graphkiln.ir.protos import Message
 from graphkiln.options import Options
 from graphkiln.saved_model import library, objects
@@ -20,7 +21,7 @@ _TAKES_A_RESOURCE = "it takes a variable or another resource as an argument"
 
 def rewrite_functions(meta_graph: Message, send: Send, options: Options) -> list[Part]:
     graph_def, object_graph = meta_graph.graph_def, meta_graph.object_graph_def
-    functions = library.by_name(graph_def.library)
+    functions = by_name(graph_def.library)
     used_before = _used_functions(meta_graph)
     parts, new_names = [], {}
     for name, path in objects.callable_functions(object_graph).items():
@@ -33,14 +34,14 @@ def rewrite_functions(meta_graph: Message, send: Send, options: Options) -> list
         specs, aliases = arguments
         request = protos.GraphDef(versions=graph_def.versions)
         request.library.function.extend(
-            functions[each] for each in sorted(library.reachable(functions, [name]))
+            functions[each] for each in sorted(reachable(functions, [name]))
         )
         asked = replace(options, function=name, args=tuple(map(str, specs)), aliases=tuple(aliases))
         result, report = rewritten(send, path, request, asked)
         parts.append(Part(path, report))
         if report.clusters:
             new_names[name] = _free_name(name, functions)
-            library.by_name(result.library)[name].signature.name = new_names[name]
+            by_name(result.library)[name].signature.name = new_names[name]
             library.add_missing(graph_def.library, result.library)
     objects.replace_functions(object_graph, new_names)
     _replace_calls(graph_def, new_names)
@@ -73,8 +74,8 @@ def _used_functions(meta_graph: Message) -> set[str]:
     held = meta_graph.graph_def.library
     roots = [
         *meta_graph.object_graph_def.concrete_functions,
-        *library.names_in(meta_graph.graph_def.node),
+        *names_in(meta_graph.graph_def.node),
         *(each.gradient_func for each in (*held.gradient, *held.registered_gradients)),
         *(each.function_name for each in held.gradient),
     ]
-    return library.reachable(library.by_name(held), roots)
+    return reachable(by_name(held), roots)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from graphkiln.errors import quoted
-from graphkiln.ir import attrs, protos
+from graphkiln.ir import calls, protos
 from graphkiln.ir.protos import Message
 from graphkiln.tf_bridge.scopes import node_name
 from graphkiln.tf_bridge.transfers.sites import is_key
@@ -46,7 +46,7 @@ class Reach:
 class GraphIndex:
     def __init__(self, graph_def: Message) -> None:
         self.nodes = {node.name: node for node in graph_def.node}
-        self._functions = {each.signature.name: each for each in graph_def.library.function}
+        self._functions = calls.by_name(graph_def.library)
         self._versions = graph_def.versions
 
     def reach(self, roots: Iterable[str], fed: Collection[str] = ()) -> Reach:
@@ -82,13 +82,5 @@ class GraphIndex:
         return part
 
     def _called(self, callers: Iterable[Message]) -> list[Message]:
-        called: dict[str, Message] = {}
-        pending = list(callers)
-        while pending:
-            node = pending.pop()
-            references = (f.name for attr in node.attr.values() for f in attrs.functions_in(attr))
-            for name in (node.op, *references):
-                if name in self._functions and name not in called:
-                    called[name] = self._functions[name]
-                    pending += called[name].node_def
-        return [called[name] for name in sorted(called)]
+        called = calls.reachable(self._functions, calls.names_in(callers))
+        return [self._functions[name] for name in sorted(called)]

@@ -111,7 +111,7 @@ class HostGroup(google.protobuf.message.Message):
     cure: builtins.str
     """What to change, as a sentence."""
     crossing_bytes: builtins.int
-    """What passes between it and clusters in one run, and how many more tensors of unknown size do."""
+    """What passes between its own ops and clusters in one run, and how many tensors of unknown size."""
     unsized_tensor_count: builtins.int
     flops: builtins.float
     """Estimated floating-point operations of its own ops."""
@@ -127,7 +127,9 @@ class HostGroup(google.protobuf.message.Message):
 
     @property
     def clusters_before(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The clusters that it splits: those that run before it and feed it, and those that wait for it."""
+        """The clusters that it splits: those that run before it and feed it, and those that wait for it.
+        A root cause has those of its consequences too.
+        """
 
     @property
     def clusters_after(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
