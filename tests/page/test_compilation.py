@@ -120,7 +120,7 @@ def test_search_and_groups_lead_to_nodes(page, server, compilation):
     for query, name in [("sigmoid", "z"), ("train.py:42", "text"), ("PRODUCT", "product")]:
         expect(browser.search(page, query).get_by_role("heading", level=2)).to_have_text(name)
     details = browser.search(page, "train.py:4")
-    expect(page.get_by_role("search")).to_contain_text("0 nodes found")
+    expect(page.get_by_text("0 nodes found", exact=True)).to_be_visible()
     groups = page.get_by_role("region", name="Ops on the host")
     expect(groups).to_contain_text(compilation["report"]["groups"][0]["cure"])
     for link, name in [("train.py:42", "text"), ("cluster_0", "cluster_0")]:

@@ -8,7 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 from graphkiln.errors import InvalidInput
-from graphkiln.pipeline.growth import MAX_DUMPED_BYTES, Growth
+from graphkiln.ir.graph import Graph
+from graphkiln.pipeline import growth
 from tests.page import browser
 from tests.service.graphs import layer, node, placeholder, two_clusters, unique
 from tests.service.running import running_server
@@ -95,12 +96,11 @@ def test_progress_is_shown_and_can_be_cancelled(page, server):
     assert server.state(compilation) == "cancelled"
 
 
-def test_dumps_that_are_too_large_are_left_out(page, server):
+def test_dumps_that_are_too_large_are_left_out(page, server, monkeypatch):
     # A real refusal takes a gibibyte, so only its words are real.
-    growth = Growth.__new__(Growth)
-    growth._dumped = MAX_DUMPED_BYTES
+    monkeypatch.setattr(growth, "MAX_DUMPED_BYTES", 0)
     with pytest.raises(InvalidInput) as refusal:
-        growth.count_dump(b"x")
+        growth.Growth(Graph([])).count_dump(b"x")
     failed = {"id": "0" * 64, "state": "failed", "error": {"message": str(refusal.value)}}
     page.route(re.compile("dump_passes|0{64}"), lambda route: route.fulfill(json=failed))
     page.goto(server.http)

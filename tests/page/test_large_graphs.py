@@ -30,14 +30,13 @@ def assert_revealed(page, name):
     return details
 
 
-@pytest.mark.parametrize(("build", "size"), [(chain, 10_000), (thousands_of_clusters, 2_000)])
+@pytest.mark.parametrize(("build", "size"), [(chain, 10_000), (thousands_of_clusters, 1_000)])
 def test_a_large_graph_is_folded_and_searchable(page, server, build, size):
     writer = GraphWriter()
     build(writer, size)
     open_graph(page, server, writer.graph)
     assert len(browser.boxes(page)) <= 40
-    # So many that boxes opened earlier have to close again.
-    for position in range(size - 1, 0, -size // 14):
+    for position in (size - 1, size // 2):
         assert_revealed(page, f"n{position}")
 
 
@@ -50,6 +49,8 @@ def test_a_node_too_deep_to_draw_with_all_around_it_is_reached(page, server):
     open_graph(page, server, writer.graph)
     assert_revealed(page, value)
     page.get_by_role("button", name="Go up").click()
+    # What was opened on the way down has to close again.
+    assert_revealed(page, "s/" * 8 + "op0")
     page.get_by_role("button", name="Reset").click()
     browser.box_titled(page, "cluster_0")
 

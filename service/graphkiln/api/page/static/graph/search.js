@@ -84,6 +84,7 @@ function searchBox(nodes, reveal) {
   }
 
   function pressKey(event) {
+    if (event.key === "ArrowDown" && results.hidden) search();
     const stops = [input, ...results.querySelectorAll("li button")];
     const at = stops.indexOf(event.target);
     if (event.key === "ArrowDown") stops[at + 1]?.focus();
@@ -91,7 +92,7 @@ function searchBox(nodes, reveal) {
     else if (event.key === "Enter" && at === 0) stops[1]?.click();
     else if (event.key === "Escape") input.focus();
     else return;
-    results.hidden = ["Enter", "Escape"].includes(event.key) || !input.value.trim();
+    if (event.key === "Escape") results.hidden = true;
     event.preventDefault();
   }
 
