@@ -7,7 +7,7 @@ answers each with (results by index, new values of variables by the argument's i
 import pickle
 import sys
 
-from graphkiln.compiler.xla import CpuExecutable
+from tests.support.executables import CpuExecutable
 
 
 def call(cluster, executable, arguments):

@@ -68,8 +68,9 @@ def executables(server, requests, target):
 @pytest.fixture(scope="module")
 def run_elsewhere():
     """Runs an executable in a process that has never imported TensorFlow."""
-    command = [sys.executable, Path(__file__).with_name("executable_host.py")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as host:
+    command = [sys.executable, "-m", "tests.acceptance.executable_host"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) as host:
 
         def run(cluster, executable, arguments):
             manifest = json_format.MessageToDict(cluster, always_print_fields_with_no_presence=True)

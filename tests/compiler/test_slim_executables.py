@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from graphkiln.compiler import fusion_bodies, xla
+from tests.support.executables import CpuExecutable
 
 
 def dense_layers(x, rows):
@@ -44,6 +45,6 @@ def test_it_is_smaller_and_gives_the_same_bits(function, monkeypatch):
     monkeypatch.setattr(fusion_bodies, "_KNOWN_FORMATS", ())
     whole = xla.compile_executable(program, "cpu")
     assert len(slim) < len(whole), "Test this jaxlib's format, and add it to _KNOWN_FORMATS."
-    outputs = (xla.CpuExecutable(each)(*arguments) for each in (slim, whole))
+    outputs = (CpuExecutable(each)(*arguments) for each in (slim, whole))
     for actual, expected in zip(*outputs, strict=True):
         np.testing.assert_array_equal(actual, expected, strict=True)

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from graphkiln.compiler.stacking import Stack, Stacking
-from graphkiln.compiler.xla import CpuExecutable, compile_executable
+from graphkiln.compiler.xla import compile_executable
+from tests.support.executables import CpuExecutable
 
 
 def rotation(tensor):

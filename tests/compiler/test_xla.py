@@ -2,15 +2,17 @@ import json
 import subprocess
 import sys
 
+import jax
 import ml_dtypes
 import numpy as np
 import pytest
 
 from graphkiln.compiler.builds import EXTRAS, Build, CompileError
 from graphkiln.compiler.gpus import GPUS, read_card
-from graphkiln.compiler.xla import CpuExecutable, compile_ahead, compile_executable
+from graphkiln.compiler.xla import compile_ahead, compile_executable
 from graphkiln.errors import InvalidInput
 from tests.support.device_code import cuda_architectures, is_for_cuda
+from tests.support.executables import CpuExecutable
 
 # A train step as TensorFlow lowers one: the new weights are a copy, aliased to the old ones.
 STEP = b"""
@@ -66,17 +68,6 @@ def test_every_dtype_crosses_exactly(element, values):
     np.testing.assert_array_equal(result, values[::-1], strict=True)
 
 
-@pytest.mark.parametrize("x", [np.ones((64, 32), np.float32), np.ones((32, 64), np.int32)])
-def test_an_argument_of_the_right_size_but_the_wrong_kind_is_refused(cpu_step, x):
-    with pytest.raises(InvalidInput, match=r"takes \(float32\[32,64\], float32\[64,64\]\), not"):
-        CpuExecutable(cpu_step)(x, np.ones((64, 64), np.float32))
-
-
-def test_a_truncated_executable_is_refused(cpu_step):
-    with pytest.raises(InvalidInput, match="not a CPU executable"):
-        CpuExecutable(cpu_step[:-100])
-
-
 def test_an_executable_holds_no_names_of_its_source(cpu_step):
     assert b"step_17" not in cpu_step
     assert b"layer_17" not in cpu_step
@@ -86,7 +77,7 @@ def test_an_executable_holds_no_names_of_its_source(cpu_step):
 def test_a_gpu_executable_is_device_code_for_its_architecture(architecture):
     executable = compile_executable(STEP, f"cuda:sm_{architecture}")
     assert set(cuda_architectures(executable)) == {architecture}
-    with pytest.raises(InvalidInput, match="not a CPU executable"):
+    with pytest.raises(jax.errors.JaxRuntimeError):
         CpuExecutable(executable)
 
 

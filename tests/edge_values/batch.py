@@ -3,12 +3,13 @@
 import numpy as np
 import tensorflow as tf
 
-from graphkiln.compiler.xla import CpuExecutable, compile_executable
+from graphkiln.compiler.xla import compile_executable
 from graphkiln.pipeline.lowering import specialize
 from graphkiln.pipeline.rewrite import rewrite
 from graphkiln_client._training.request import spec as spec_of
 from graphkiln_client.v1 import report_pb2
 from tests.edge_values.case import Variable
+from tests.support.executables import CpuExecutable
 from tests.support.functions import call_inputs, function_request, load_function
 
 _TOLERANCES = {

@@ -53,6 +53,15 @@ def ops(report, group):
     return [report.host_ops[each].op for each in group.host_ops]
 
 
+def test_an_op_with_the_name_of_a_result_keeps_its_line():
+    def step(x):
+        return tf.strings.as_string(layers(x), name="identity")
+
+    report = report_of(step, X)
+    assert [each.node for each in report.host_ops] == ["identity_0"]
+    assert "as_string" in line(report.groups[0])
+
+
 def bicubic_then_print(x):
     image = tf.reshape(layers(x), (1, 8, 16, 1))
     image = tf.image.resize(image, (16, 16), "bicubic")

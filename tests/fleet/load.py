@@ -11,12 +11,12 @@ import httpx
 import numpy as np
 from google.protobuf.json_format import ParseDict
 
-from graphkiln.compiler.xla import CpuExecutable
 from graphkiln_client.v1 import kiln_pb2 as pb
 from graphkiln_client.v1.kiln_pb2_grpc import KilnStub
 from tests.fleet.running import get, post
 from tests.service.graphs import two_clusters
 from tests.service.running import PATIENCE_SECONDS, channel_to, eventually
+from tests.support.executables import CpuExecutable
 
 OPTIONS = pb.CompileOptions(fetches=["z"], policy="all")
 fresh_sizes = itertools.count(333)

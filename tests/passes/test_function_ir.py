@@ -9,10 +9,11 @@ import tensorflow as tf
 from tensorflow.compiler.xla.service import hlo_pb2
 
 from graphkiln.compiler.builds import Build
-from graphkiln.compiler.xla import CpuExecutable, compile_executable, make_stage
+from graphkiln.compiler.xla import compile_executable, make_stage
 from graphkiln.errors import InvalidInput
 from graphkiln.inspection.function import inspect_function
 from graphkiln.inspection.stages import TF_MLIR
+from tests.support.executables import CpuExecutable
 from tests.support.functions import assert_close, call_inputs, function_request
 
 X = tf.constant([[0.5, -1, 3], [2, 0.25, 1]])

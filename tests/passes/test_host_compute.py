@@ -65,6 +65,17 @@ def test_a_marked_op_keeps_its_group_even_at_the_edge(nodes, policy):
     assert_same(result, picture)
 
 
+@pytest.mark.parametrize("fetches", [("y",), ("a", "y")])
+@pytest.mark.parametrize("last", ["host-compute", "launch", "lazy", "functions", "cluster"])
+def test_clusters_that_a_later_pass_inlines_are_gone(last, fetches):
+    picture = f"x = Placeholder(); a = Neg(x); b = Sin(a); {STRINGS}; y = Add(n, b)"
+    passes = ("expand", "forward-handles", "guards", "cluster", "expand", last)
+    result = pictures.run(drawn(picture), *passes, fetches=fetches)
+    assert bool(result.report.clusters) == (last == "cluster")
+    if last != "cluster":
+        assert_same(result, picture)
+
+
 def test_a_dynamic_shape_stays_on_the_host():
     picture = """
         x = Placeholder(); a = Neg(x); u = Unique(a); k = Const([0]); s = Sum(u, k); y = Exp(s)

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from graphkiln.compiler.fingerprints import fingerprint
-from graphkiln.compiler.xla import CpuExecutable
 from graphkiln_client import _machine
 from graphkiln_client._processor import as_lines, from_lines, this_processor
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.service.graphs import layer
+from tests.support.executables import CpuExecutable
 
 TASKS = "graphkiln_task_seconds_count"
 FEATURES = "flags" if "flags" in this_processor() else "Features"

@@ -2,10 +2,10 @@ import grpc
 import numpy as np
 import pytest
 
-from graphkiln.compiler.xla import CpuExecutable
 from graphkiln_client.v1 import kiln_pb2 as pb
 from graphkiln_client.v1.report_pb2 import Stack
 from tests.service.graphs import FLOAT, node, unique
+from tests.support.executables import CpuExecutable
 
 COMPILES = "graphkiln_xla_compiles_total"
 TASKS = "graphkiln_task_seconds_count"

@@ -9,18 +9,16 @@ import functools
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from jax.extend.backend import get_backend
 from jax.extend.mlir import ir, passmanager
 from jax.interpreters.mlir import make_ir_context, module_to_bytecode
 from jaxlib import _jax, xla_client
-from numpy.typing import NDArray
 
 from graphkiln.compiler.builds import Build, Compiled, CompileError, OutOfGpuMemory
 from graphkiln.compiler.fusion_bodies import without_fusion_bodies
@@ -125,36 +123,6 @@ def card_of(gpu: Any) -> Card:
 def load(serialized: bytes, device: Any) -> Any:
     """Loading runs the executable's machine code, so take it only from a trusted source."""
     return device.client.deserialize_executable(serialized, xla_client.DeviceList((device,)), None)
-
-
-class CpuExecutable:
-    """A loaded executable that takes and gives numpy arrays."""
-
-    def __init__(self, serialized: bytes) -> None:
-        self._device = local_cpu()
-        try:
-            self._loaded = load(serialized, self._device)
-        except jax.errors.JaxRuntimeError as error:
-            raise InvalidInput(f"This is not a CPU executable: {error}") from error
-        program = self._loaded.hlo_modules()[0].as_serialized_hlo_module_proto()
-        shapes = xla_client.XlaComputation(program).program_shape().parameter_shapes()
-        self._parameters = [_describe(each.numpy_dtype(), each.dimensions()) for each in shapes]
-
-    def __call__(self, *arguments: NDArray[Any]) -> list[NDArray[Any]]:
-        # XLA compares byte counts alone, so it would run on a wrong dtype or a transposed shape.
-        given = [_describe(each.dtype, each.shape) for each in arguments]
-        if given != self._parameters:
-            raise InvalidInput(
-                f"The executable takes ({', '.join(self._parameters)}), not ({', '.join(given)})."
-            )
-        with jax.enable_x64(True):
-            # Copies, because the program overwrites the parameters that it aliases to outputs.
-            buffers = [jax.device_put(np.array(each), self._device) for each in arguments]
-            return [np.array(each) for each in self._loaded.execute(buffers)]
-
-
-def _describe(dtype: np.dtype[Any], shape: Sequence[int]) -> str:
-    return f"{dtype.name}[{','.join(map(str, shape))}]"
 
 
 def _prepared_module(stablehlo: bytes, stacking: Stacking | None) -> Any:

@@ -7,13 +7,18 @@ from graphkiln.passes.forward_handles import forward_handles
 from graphkiln.passes.guards import add_guards
 from graphkiln.passes.marks import finish_computations
 from graphkiln.passes.unit import Unit
+from graphkiln.pipeline.work import Work
 
 
-def inline_calls(unit: Unit) -> None:
-    expand(unit.graph, unit.importer)
-    if any(step.name == "cluster" for step in unit.options.steps()):
-        for graph in unit.graph.walk():
-            finish_computations(graph, unit.importer)
+def inline_calls(work: Work) -> None:
+    calls = [each.call for each in work.placed if each.call.regions]
+    expand(work.graph, work.importer)
+    # A request's own list may inline the clusters that it has made.
+    inlined = {call for call in calls if not call.regions}
+    work.placed = [each for each in work.placed if each.call not in inlined]
+    if any(step.name == "cluster" for step in work.options.steps()):
+        for graph in work.graph.walk():
+            finish_computations(graph, work.importer)
 
 
 def read_handles_at_source(unit: Unit) -> None:

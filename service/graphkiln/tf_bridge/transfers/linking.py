@@ -8,6 +8,7 @@ import numpy as np
 
 from graphkiln import dtypes
 from graphkiln.errors import quoted
+from graphkiln.ir.calls import by_name
 from graphkiln.ir.protos import Message
 from graphkiln.tf_bridge import definitions
 from graphkiln.tf_bridge.scopes import Scope, node_name, scopes_of, split_inputs
@@ -35,7 +36,7 @@ def link(graph_def: Message) -> Runtime | None:
 class _Linker:
     def __init__(self, graph_def: Message) -> None:
         self._library = graph_def.library.function
-        self._functions = {each.signature.name: each for each in self._library}
+        self._functions = by_name(graph_def.library)
         self._runtime = Runtime()
         self._numbers = itertools.count()
         self._added: dict[str, Message] = {}
