@@ -54,12 +54,18 @@ def ops(report, group):
 
 
 def test_an_op_with_the_name_of_a_result_keeps_its_line():
-    def step(x):
-        return tf.strings.as_string(layers(x), name="identity")
+    @tf.function
+    def inner(x):
+        return tf.sin(tf.raw_ops.ResizeBicubic(images=x, size=(4, 4), name="resized"))
 
-    report = report_of(step, X)
-    assert [each.node for each in report.host_ops] == ["identity_0"]
-    assert "as_string" in line(report.groups[0])
+    def step(x):
+        # The gradient makes what the sine reads a result of the inner function.
+        return tf.gradients(inner(x), x)
+
+    report = report_of(step, tf.TensorSpec((1, 2, 2, 1)))
+    (resized,) = (each for each in report.host_ops if each.op == "ResizeBicubic")
+    assert resized.node.endswith("resized_0")
+    assert "inner" in {frame.function for frame in resized.stack}
 
 
 def bicubic_then_print(x):
