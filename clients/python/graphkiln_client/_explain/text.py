@@ -103,6 +103,8 @@ def _facts(group: Group, causes: list[int], groups: list[Group]) -> Iterator[tup
 
 def _split(group: Group) -> str:
     before, after = _listed(group.clusters_before), _listed(group.clusters_after)
+    if before and before == after:
+        return f"it both feeds and waits for {before}"
     if before and after:
         return f"{before} (before it) from {after} (after it)"
     if before or after:
