@@ -1,6 +1,7 @@
 """Holds the op table true in both directions: what it compiles is right, and each row is needed."""
 
 import functools
+import re
 from unittest import mock
 
 import pytest
@@ -13,13 +14,15 @@ from tests.edge_values.catalogue import FAMILIES, indexing, sizes
 
 BATCH_SIZE = 200
 SHAPE_SENSITIVE = (indexing, sizes)
+# NCHW and most dilations need oneDNN, which TensorFlow turns on only for some processors.
+NO_KERNEL = re.compile(r"not in the list of allowed values|only supports? .*NHWC|support.* dilation")
 
 
 @functools.cache
 def sorted_cases(family):
     """The cases that the plain kernel computes, and those that it raises on.
 
-    The rest have a dtype that the op or its CPU kernel does not take.
+    The rest have a dtype or a layout that the op or its CPU kernel does not take.
     """
     computed, raising = [], []
     for case in family.cases():
@@ -28,7 +31,7 @@ def sorted_cases(family):
         except tf.errors.NotFoundError:
             continue
         except tf.errors.OpError as error:
-            if "not in the list of allowed values" not in error.message:
+            if not NO_KERNEL.search(error.message):
                 raising.append(case)
         else:
             computed.append(case)

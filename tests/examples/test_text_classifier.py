@@ -15,7 +15,7 @@ def test_it_trains_compiled_and_writes_its_summaries(server, tmp_path):
     )
     printed = job.communicate()[0]
     assert "calls: {'artifact': 101}" in printed
-    assert "Clusters: 1." in printed
+    assert "of flops, in 1 cluster." in printed
     assert not re.search(r"MatMul", printed)
     losses = [float(each) for each in re.findall(r"step \d+: loss (\S+)", printed)]
     assert losses[-1] < losses[0] / 4

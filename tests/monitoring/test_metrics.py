@@ -56,7 +56,7 @@ def test_only_tasks_that_make_an_executable_count_as_compiles(registry):
 
 
 def test_every_documented_host_reason_starts_at_zero(registry):
-    section = (files.ROOT / "docs/rewrite.md").read_text().split("## Why an op stays")[1]
+    section = (files.ROOT / "docs/reasons.md").read_text().split("## Codes")[1]
     cells = re.findall(r"^\| (`.*?) \|", section.split("\n## ")[0], re.MULTILINE)
     documented = re.findall(r"`(\w+)`", " ".join(cells))
     JobMetrics(registry)

@@ -61,7 +61,7 @@ def test_control_flow_in_a_function(form):
     signature = [tf.TensorSpec([None]), tf.TensorSpec([], tf.bool)]
     original = tf.function(lambda x, p: branches_and_a_loop(x, p, count), signature)
     concrete = original.get_concrete_function()
-    data, options = function_request(concrete, [], form=form, policy="all", targets=())
+    data, options = function_request(concrete, signature, form=form, policy="all", targets=())
     result = rewrite(data, options)
     assert len(result.report.clusters) > 3
     function = load_function(result.graph, options.function)
