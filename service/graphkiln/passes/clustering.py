@@ -46,6 +46,9 @@ _TOO_SMALL = Refusal(
 _NO_WORK = Refusal("too_small", "Its cluster would compute nothing.")
 _TANGLED = Refusal("control_flow", "A loop of the graph depends on its own result.")
 
+BYSTANDERS = ("too_small", "hoisted")
+"""The codes of the host ops that XLA could compile as they are."""
+
 
 class Clustering:
     def __init__(self, graph: Graph, table: FactTable, checker: Compilability, policy: str) -> None:

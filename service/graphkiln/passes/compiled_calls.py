@@ -7,6 +7,7 @@ from graphkiln.errors import InvalidInput
 from graphkiln.ir import attrs
 from graphkiln.ir.exporter import DIRECT_CALL
 from graphkiln.ir.graph import Graph, Node
+from graphkiln.passes.edits import drop_attrs, give_up_name
 
 COMPILED = "_XlaCompiledKernel"
 CONSTANTS = "_XlaNumConstantArgs"
@@ -36,8 +37,7 @@ def compiled_calls(graph: Graph) -> Iterator[tuple[Graph, Node]]:
             continue
         for body in node.bodies:
             for found in compiled_calls(body):
-                if body.is_as_submitted:
-                    body.name = ""
+                give_up_name(body)
                 yield found
 
 
@@ -64,7 +64,7 @@ def keep_functional(body: Graph) -> bool:
     for node in body.nodes:
         changed |= sum(map(keep_functional, node.bodies)) > 0 or _LOWERED in node.attrs
         if _LOWERED in node.attrs:
-            node.attrs = {key: value for key, value in node.attrs.items() if key != _LOWERED}
-    if changed and body.is_as_submitted:
-        body.name = ""
+            drop_attrs(node, _LOWERED)
+    if changed:
+        give_up_name(body)
     return changed

@@ -6,7 +6,7 @@ from dataclasses import replace
 from graphkiln import dtypes
 from graphkiln.analysis import constants
 from graphkiln.ir.graph import Graph, Node, Tensor
-from graphkiln.passes.edits import edit_everywhere
+from graphkiln.passes.edits import drop_attrs, edit_everywhere
 from graphkiln.passes.marks import CLUSTER
 from graphkiln.passes.unit import Unit
 from graphkiln.placement import Device
@@ -40,7 +40,7 @@ def _avoid_host_copies(graph: Graph) -> bool:
         name = graph.fresh_name(f"{node.name}/declustered")
         copy = replace(node, name=name, inputs=list(node.inputs), controls=list(node.controls))
         copies[node] = copy
-        _unmark(copy)
+        drop_attrs(copy, CLUSTER)
         for reader, index in outside:
             reader.inputs[index] = Tensor(copy, reader.inputs[index].port)
         for index, tensor in enumerate(copy.inputs):
@@ -72,7 +72,7 @@ def _avoid_recompiles(graph: Graph) -> bool:
         if node not in demanded or not _is_on_the_edge(node) or not _can_leave(node):
             continue
         if node.op != "Const" or any(_device(each) != _device(node) for each in node.controls):
-            _unmark(node)
+            drop_attrs(node, CLUSTER)
             changed = True
     return changed
 
@@ -82,7 +82,7 @@ def _release_shape_readers(graph: Graph) -> bool:
     changed = False
     for node in graph.nodes:
         if node.op in _SHAPE_READERS and _is_on_the_edge(node):
-            _unmark(node)
+            drop_attrs(node, CLUSTER)
             changed = True
     return changed
 
@@ -113,7 +113,3 @@ def _cluster(node: Node) -> bytes:
 
 def _device(node: Node) -> Device:
     return Device.parse(node.device).filled_from(_DEFAULT_DEVICE)
-
-
-def _unmark(node: Node) -> None:
-    node.attrs = {key: value for key, value in node.attrs.items() if key != CLUSTER}

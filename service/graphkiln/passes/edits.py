@@ -1,8 +1,11 @@
-"""Applies one edit to a graph and to the functions nested in it."""
+"""The small edits that many passes make, and a way to make one in every nested function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from graphkiln.ir.graph import Graph
+from graphkiln import dtypes
+from graphkiln.ir import attrs
+from graphkiln.ir.graph import Graph, Node, Tensor
+from graphkiln.ir.importer import Importer
 
 
 def edit_everywhere(graph: Graph, edit: Callable[[Graph], bool]) -> bool:
@@ -15,6 +18,28 @@ def edit_everywhere(graph: Graph, edit: Callable[[Graph], bool]) -> bool:
         for body in node.bodies if node.regions else ():
             if edit_everywhere(body, edit):
                 changed = True
-                if body.is_as_submitted:
-                    body.name = ""
+                give_up_name(body)
     return edit(graph) or changed
+
+
+def give_up_name(body: Graph) -> None:
+    """A submitted function is written as it came, for as long as it keeps its name."""
+    if body.is_as_submitted:
+        body.name = ""
+
+
+def forbid_inlining(body: Graph) -> None:
+    body.attrs = {**body.attrs, "_noinline": attrs.encode("bool", True)}
+
+
+def drop_attrs(node: Node, *keys: str) -> None:
+    node.attrs = {key: value for key, value in node.attrs.items() if key not in keys}
+
+
+def become_stand_in(node: Node, results: Sequence[Tensor], importer: Importer) -> None:
+    """Leaves an IdentityN of the results under the node's name, or a NoOp if there are none."""
+    if results:
+        types = attrs.encode("list(type)", [dtypes.base(each.dtype) for each in results])
+        node.become(importer.node(node.name, "IdentityN", {"T": types}, results))
+    else:
+        node.become(importer.node(node.name, "NoOp", {}))

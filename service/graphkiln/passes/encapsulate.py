@@ -11,6 +11,7 @@ from graphkiln.ir.exporter import DIRECT_CALL
 from graphkiln.ir.graph import Graph, Node, Tensor, copy_node
 from graphkiln.ir.importer import Importer
 from graphkiln.passes import group_checks
+from graphkiln.passes.edits import drop_attrs
 
 GUARANTEED = "_is_guaranteed_constant"
 
@@ -80,7 +81,7 @@ def encapsulate_subgraphs(
         body = subgraph.body
         body.name, body.name_may_change = group, reuse
         for node in subgraph.originals:
-            node.attrs = {key: value for key, value in node.attrs.items() if key != attribute}
+            drop_attrs(node, attribute)
         for arg, tensor in zip(body.args, subgraph.inputs, strict=True):
             if tensor.node in guaranteed:
                 arg.attrs = {GUARANTEED: attrs.encode("bool", True)}
@@ -107,7 +108,7 @@ def _groups(graph: Graph, attribute: str) -> dict[str, list[Node]]:
     for node in graph.nodes:
         if name := group_name(node, attribute):
             if node in fed or node.op in (kinds.ARG, "_Retval"):
-                node.attrs = {key: value for key, value in node.attrs.items() if key != attribute}
+                drop_attrs(node, attribute)
             else:
                 group_checks.refuse_unmovable(name, node, graph)
                 groups.setdefault(name, []).append(node)

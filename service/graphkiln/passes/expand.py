@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from graphkiln import dtypes
 from graphkiln.analysis import deadness
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import attrs, kinds
@@ -11,6 +10,7 @@ from graphkiln.ir.graph import Call, Graph, Node, Origin, Tensor
 from graphkiln.ir.importer import Importer, check_dtypes
 from graphkiln.passes import marks
 from graphkiln.passes.builder import Builder
+from graphkiln.passes.edits import become_stand_in, drop_attrs
 
 _FUNCTION_ATTRS = {
     **dict.fromkeys(kinds.CALLS, ("f",)),
@@ -122,7 +122,7 @@ def _expand_bodies(node: Node, importer: Importer) -> None:
         for inner in body.nodes if node.demanded else ():
             marks.hand_down(node, inner)
         expand(body, importer)
-    node.attrs = {key: value for key, value in node.attrs.items() if key != marks.MUST_COMPILE}
+    drop_attrs(node, marks.MUST_COMPILE)
 
 
 def _can_inline(call: Node, graph: Graph) -> bool:
@@ -178,7 +178,8 @@ class _Inliner:
             results = [Tensor(after.node("Identity", result)) for result in results]
         tensors.update(zip(call.outputs, results, strict=True))
         tags = marks.tags_of(call)
-        self._become_end(end, results if keep_outputs else [])
+        become_stand_in(call, results if keep_outputs else [], self._importer)
+        call.controls = [end]
         nodes = [*before.nodes, *inside, *after.nodes]
         for node in (*nodes, call):
             if node.group:
@@ -199,18 +200,8 @@ class _Inliner:
             node.device = self._call.device
             node.colocated = node.colocated or self._call.colocated
         if "_class" in node.attrs:
-            node.attrs = {key: value for key, value in node.attrs.items() if key != "_class"}
+            drop_attrs(node, "_class")
         is_first = all(each.op in (kinds.ARG, "Const") for each in node.predecessors())
         waits = self._strict or (bool(self._call.controls) and node.op != "Const")
         if node.stateful or (is_first and waits):
             node.wait_for([start])
-
-    def _become_end(self, end: Node, results: list[Tensor]) -> None:
-        call = self._call
-        if results:
-            types = attrs.encode("list(type)", [dtypes.base(each.dtype) for each in results])
-            marker = self._importer.node(call.name, "IdentityN", {"T": types}, results)
-        else:
-            marker = self._importer.node(call.name, "NoOp", {})
-        call.become(marker)
-        call.controls = [end]

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from graphkiln.errors import InvalidInput, quoted
-from graphkiln.ir import attrs
 from graphkiln.ir.graph import Graph
+from graphkiln.passes.edits import forbid_inlining, give_up_name
 from graphkiln.passes.encapsulate import Hook, Subgraph, encapsulate_subgraphs, group_name
 from graphkiln.passes.involutions import shield_fetched_involutions
 from graphkiln.passes.marks import CLUSTER, compiles_whole
@@ -19,7 +19,7 @@ def encapsulate_groups(unit: Unit, attribute: str, reuse: str) -> None:
     for subgraph, _ in encapsulate_everywhere(unit, attribute, reuse=reuse == "true"):
         # Inlining loses the control edge of a node that also reads one of the call's results.
         if subgraph.awaited and subgraph.outputs:
-            subgraph.body.attrs = {**subgraph.body.attrs, "_noinline": attrs.encode("bool", True)}
+            forbid_inlining(subgraph.body)
 
 
 def encapsulate_everywhere(
@@ -51,6 +51,6 @@ def rewrite_host_graphs(graph: Graph, attribute: str, rewrite: Callable[[Graph],
         if node.regions and not group_name(node, attribute) and not compiles_whole(node):
             for body in node.bodies:
                 if rewrite_host_graphs(body, attribute, rewrite):
-                    body.name = "" if body.is_as_submitted else body.name
+                    give_up_name(body)
                     body.name_may_change = changed = True
     return rewrite(graph) or changed

@@ -6,8 +6,8 @@ too, it gives the wrong sign. Inlining a call puts just such an Identity after i
 
 from collections.abc import Iterable
 
-from graphkiln.ir import attrs
 from graphkiln.ir.graph import Graph
+from graphkiln.passes.edits import forbid_inlining
 
 _INVOLUTIONS = frozenset({"Conj", "Invert", "LogicalNot", "Neg", "Reciprocal"})
 
@@ -16,4 +16,4 @@ def shield_fetched_involutions(top: Graph, bodies: Iterable[Graph]) -> None:
     fetched = {node.op for node in top.kept} & _INVOLUTIONS
     for body in bodies if fetched else ():
         if not body.is_as_submitted and any(node.op in fetched for node in body.nodes):
-            body.attrs = {**body.attrs, "_noinline": attrs.encode("bool", True)}
+            forbid_inlining(body)

@@ -11,6 +11,7 @@ from graphkiln.ir.graph import Graph, Node, Tensor, copy_node
 from graphkiln.ir.importer import Importer
 from graphkiln.passes.builder import Builder
 from graphkiln.passes.compiled_calls import argument_counts, compiled_calls, keep_functional
+from graphkiln.passes.edits import become_stand_in
 from graphkiln.passes.plain_calls import finish_as_a_whole, partitioned_call
 from graphkiln.passes.reference_marks import HAS_REFERENCES
 from graphkiln.passes.unit import Unit
@@ -65,7 +66,8 @@ def _replace_calls(
         results, end = ops.build(wanted, signals_end, merge)
         replacements[call] = ops.nodes
         if call in named:
-            _become_stand_in(call, results, end, importer)
+            become_stand_in(call, results, importer)
+            call.controls = [end] if end else []
             ops.nodes.append(call)
         else:
             tensors.update(zip(wanted, results, strict=True))
@@ -74,14 +76,6 @@ def _replace_calls(
     graph.rewire(tensors, controls)
     for call in calls:  # The report names a cluster's arguments by these.
         call.inputs = [tensors.get(tensor, tensor) for tensor in call.inputs]
-
-
-def _become_stand_in(
-    call: Node, results: list[Tensor], end: Node | None, importer: Importer
-) -> None:
-    given = {"T": attrs.encode("list(type)", call.dtypes)} if results else {}
-    call.become(importer.node(call.name, "IdentityN" if results else "NoOp", given, results))
-    call.controls = [end] if end else []
 
 
 class _XlaOps:

@@ -1,7 +1,6 @@
 """Chooses clusters as the automatic pipeline does, and only writes TensorFlow's marks for them."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -15,11 +14,12 @@ from graphkiln.ir.graph import Graph, Node
 from graphkiln.passes import divisions, guards, order_effects
 from graphkiln.passes.builder import Builder
 from graphkiln.passes.clustering import Clustering
-from graphkiln.passes.marks import CLUSTER
+from graphkiln.passes.edits import drop_attrs
+from graphkiln.passes.marks import CLUSTER, TPU_LAUNCHES
+from graphkiln.passes.reach import readers_in
 from graphkiln.passes.unit import Unit
 
 _ALREADY_CLUSTERED = "_XlaAlreadyClustered"
-_TPU_OPS = ("TPUExecute", "TPUExecuteAndUpdateVariables")
 _CONTROL_FLOW = kinds.IFS | kinds.CASES | kinds.WHILES
 _UNLIMITED = 10**9
 
@@ -59,7 +59,7 @@ def mark_for_compilation(
     if unknown := sorted(op for op in rules.ops if op not in unit.importer.library.registry):
         raise InvalidInput(f"The parameter ops names {quoted(unknown[0])}, which is no op.")
     nodes = [node for graph in unit.graph.walk() for node in graph.nodes]
-    if any(_ALREADY_CLUSTERED in node.attrs or node.op in _TPU_OPS for node in nodes):
+    if any(_ALREADY_CLUSTERED in node.attrs or node.op in TPU_LAUNCHES for node in nodes):
         return
     if any(node.op == kinds.CLUSTER_OUTPUT for node in unit.graph.nodes):
         raise InvalidInput(
@@ -82,7 +82,7 @@ def _mark(unit: Unit, graph: Graph, rules: _Rules, names: Iterator[str]) -> None
     for node in graph.nodes:
         # Half of an earlier choice could close a cycle with the new one.
         if CLUSTER in node.attrs:
-            node.attrs = {key: value for key, value in node.attrs.items() if key != CLUSTER}
+            drop_attrs(node, CLUSTER)
     for members in _Chooser(unit, graph, rules).clusters():
         marks = {
             CLUSTER: attrs.encode("string", next(names)),
@@ -107,16 +107,14 @@ class _Chooser:
             if node not in self._refusals and (refusal := next(self._objections(node), None)):
                 self._refusals[node] = refusal
         self._clustering = Clustering(graph, unit.inference.table, checker, unit.options.policy)
-        self._readers: dict[Node, list[Node]] = defaultdict(list)
+        self._readers: dict[Node, list[Node]] = {}
 
     def clusters(self) -> list[list[Node]]:
         graph, clustering, table = self._graph, self._clustering, self._unit.inference.table
         order_effects.checks_before_updates(graph, self._unit.importer, table, clustering.context)
         order_effects.reads_before_updates(graph, table, clustering.context)
         self._unit.initializers |= clustering.hold_back()
-        for node in graph.nodes:
-            for source in (*(tensor.node for tensor in node.inputs), *node.controls):
-                self._readers[source].append(node)
+        self._readers = readers_in(graph)
         scope = scopes.INTERNAL if self._rules.global_jit else scopes.USER
         groups = clustering.groups([scope], self._divide)
         clusters = [each for each in map(self._trimmed, groups) if each]

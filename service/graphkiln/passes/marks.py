@@ -10,6 +10,7 @@ from graphkiln.ir.graph import Cycle, Graph, Node, in_dependency_order
 from graphkiln.ir.importer import Importer
 from graphkiln.passes.builder import Builder
 from graphkiln.passes.compiled_calls import COMPILED
+from graphkiln.passes.edits import drop_attrs
 from graphkiln.passes.encapsulate import group_name
 
 MUST_COMPILE = "_XlaMustCompile"
@@ -17,6 +18,8 @@ CLUSTER = "_XlaCluster"
 TAGS = (kinds.COMPILE_ID, CLUSTER)
 """The attributes whose values name a group."""
 OUTSIDE = "_xla_outside_compilation"
+TPU_LAUNCHES = ("TPUExecute", "TPUExecuteAndUpdateVariables")
+"""TensorFlow does not cluster a graph that has one."""
 
 _COMPILE = "_XlaCompile"
 _MARKS = frozenset({*TAGS, _COMPILE})
@@ -147,5 +150,5 @@ def drop_marks(top: Graph, importer: Importer) -> list[Node]:
                 outputs.append(node)
             elif node.demanded:
                 spent = (*TAGS, COMPILED, _COMPILE) if node.attr(_COMPILE) else (*TAGS, COMPILED)
-                node.attrs = {key: value for key, value in node.attrs.items() if key not in spent}
+                drop_attrs(node, *spent)
     return outputs

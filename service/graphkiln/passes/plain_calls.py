@@ -1,11 +1,11 @@
 """The `functions` form: each cluster is an ordinary function call."""
 
 from graphkiln.analysis import deadness
-from graphkiln.ir import attrs, protos
+from graphkiln.ir import attrs, kinds, protos
 from graphkiln.ir.graph import Graph, Node
 from graphkiln.ir.importer import Importer
 from graphkiln.passes.compiled_calls import argument_counts, compiled_calls
-from graphkiln.passes.edits import edit_everywhere
+from graphkiln.passes.edits import edit_everywhere, forbid_inlining, give_up_name
 from graphkiln.passes.unit import Unit
 
 
@@ -36,15 +36,14 @@ def finish_as_a_whole(body: Graph) -> None:
     Once TensorFlow has inlined a call, a node that reads one result waits for no other, in spite of
     its control edge. An update that follows the call would overtake a read inside it.
     """
-    body.attrs = {**body.attrs, "_noinline": attrs.encode("bool", True)}
+    forbid_inlining(body)
     # A last node may be in a branch that is not taken, and would kill what waits for it.
     if not deadness.has_dataflow_control(body):
         read = {source for node in body.nodes for source in node.predecessors()}
         read.update(body.args, body.effects.values())
         last = [node for node in body.nodes if node not in read]
         body.effects = {node.name: node for node in (*body.effects.values(), *last)}
-    if body.is_as_submitted:
-        body.name = ""
+    give_up_name(body)
 
 
 def _drop_xla_attributes(graph: Graph) -> bool:
@@ -64,4 +63,4 @@ def _drop_xla_attributes(graph: Graph) -> bool:
 
 def _is_for_xla(attribute: str) -> bool:
     # An XlaClusterOutput cannot run without its computation's mark.
-    return attribute.startswith(("_Xla", "_xla")) and attribute != "_xla_compile_id"
+    return attribute.startswith(("_Xla", "_xla")) and attribute != kinds.COMPILE_ID

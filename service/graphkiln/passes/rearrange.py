@@ -14,12 +14,13 @@ from graphkiln.ir.protos import Message
 from graphkiln.passes import expand, marks
 from graphkiln.passes.builder import Builder
 from graphkiln.passes.compiled_calls import COMPILED
-from graphkiln.passes.edits import edit_everywhere
+from graphkiln.passes.edits import become_stand_in, edit_everywhere
+from graphkiln.passes.inferred_shapes import INFERRED_SHAPES
 from graphkiln.passes.unit import Unit
 
 _INPUT_SHAPES = "_input_shapes"
 _READ_ONLY = "_read_only_resource_inputs"
-_SHAPE_LISTS = ("output_shapes", "_output_shapes", "_xla_inferred_shapes")
+_SHAPE_LISTS = ("output_shapes", "_output_shapes", INFERRED_SHAPES)
 _CHOOSERS = kinds.IFS | kinds.CASES
 
 
@@ -97,9 +98,7 @@ class _Rearranger:
     ) -> list[Node]:
         """A session still finds each output under its old number."""
         inner = replace(node, name=graph.fresh_name(f"{node.name}/rearranged"))
-        outputs = self._rearrange(inner, sources)
-        given = {"T": attrs.encode("list(type)", node.dtypes)} if outputs else {}
-        node.become(self._importer.node("", "IdentityN" if outputs else "NoOp", given, outputs))
+        become_stand_in(node, self._rearrange(inner, sources), self._importer)
         node.controls = [inner]
         return [inner, node]
 

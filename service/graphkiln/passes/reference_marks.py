@@ -1,13 +1,13 @@
 """Marks the nodes that are connected with a reference variable, as TensorFlow does."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 from graphkiln import dtypes
 from graphkiln.errors import InvalidInput
 from graphkiln.ir import attrs, protos
 from graphkiln.ir.graph import Graph, Node, Origin
 from graphkiln.ir.importer import Importer
+from graphkiln.passes.reach import reached, readers_in, sources_of
 
 HAS_REFERENCES = "_XlaHasReferenceVars"
 
@@ -16,29 +16,11 @@ _DEEPEST_CALL = 10
 
 def mark_reference_variables(graph: Graph, importer: Importer) -> None:
     """The mark spreads to all that follows a seed, and then to all that comes before those."""
-    readers: dict[Node, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
-        for source in _sources(node):
-            readers[source].append(node)
     seeds = (node for node in graph.nodes if _is_seed(node, importer, 0))
-    marked = _reached(_reached(seeds, readers.__getitem__), _sources)
+    marked = reached(reached(seeds, readers_in(graph).__getitem__), sources_of)
     values = {flag: attrs.encode("bool", flag) for flag in (False, True)}
     for node in graph.nodes:
         node.attrs = {**node.attrs, HAS_REFERENCES: values[node in marked]}
-
-
-def _sources(node: Node) -> list[Node]:
-    return [*(tensor.node for tensor in node.inputs), *node.controls]
-
-
-def _reached(starts: Iterable[Node], neighbours: Callable[[Node], list[Node]]) -> set[Node]:
-    pending = list(starts)
-    found = set(pending)
-    while pending:
-        new = set(neighbours(pending.pop())) - found
-        found |= new
-        pending += new
-    return found
 
 
 def _is_seed(node: Node, importer: Importer, depth: int) -> bool:

@@ -8,6 +8,7 @@ from graphkiln.ir import attrs, kinds, limits
 from graphkiln.ir.files import Input
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.ir.importer import Importer, split_tensor_name
+from graphkiln.passes.edits import drop_attrs
 from graphkiln.specs import Spec
 
 
@@ -116,7 +117,7 @@ def _make_placeholders(
         if node.op in kinds.PLACEHOLDERS:
             if shape is not None:
                 node.attrs = {**node.attrs, "shape": attrs.encode("shape", shape)}
-                node.attrs = {k: v for k, v in node.attrs.items() if k != "_output_shapes"}
+                drop_attrs(node, "_output_shapes")
             continue
         dtype = tensor.dtype or (spec.dtype if spec else dtypes.UNKNOWN)
         alone = not any(other in graph.feeds for other in node.outputs[1:])

@@ -9,20 +9,19 @@ from graphkiln.passes.cluster_bodies import arrange_args
 from graphkiln.passes.compiled_calls import mark_compiled
 from graphkiln.passes.encapsulate import Subgraph
 from graphkiln.passes.group_functions import encapsulate_everywhere
-from graphkiln.passes.marks import CLUSTER
+from graphkiln.passes.marks import CLUSTER, TPU_LAUNCHES
 from graphkiln.passes.reference_marks import mark_reference_variables
 from graphkiln.pipeline.clusters import canonical_cluster, lower_if_ready
 from graphkiln.pipeline.work import Cluster, PlacedCluster, Work
 from graphkiln.tf_bridge import definitions
 from graphkiln.tf_bridge.lowering import LoweringError
 
-_TPU_OPS = ("TPUExecute", "TPUExecuteAndUpdateVariables")
 _OVERRULED = ("differs", "slower", "dynamic_constant", "dynamic_shape", "reserve_space")
 """Reasons to keep an op on the host that do not stop XLA from compiling it."""
 
 
 def encapsulate_clusters(work: Work) -> None:
-    if any(node.op in _TPU_OPS for node in work.graph.nodes):
+    if any(node.op in TPU_LAUNCHES for node in work.graph.nodes):
         return
 
     def arrange(subgraph: Subgraph, call: Node) -> None:

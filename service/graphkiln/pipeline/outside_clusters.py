@@ -8,6 +8,7 @@ from graphkiln.analysis.facts import FactTable
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node, Tensor
+from graphkiln.passes.edits import give_up_name
 from graphkiln.passes.outside import sides
 from graphkiln.passes.outside.extraction import Extraction
 from graphkiln.passes.outside.transfers import Transfers
@@ -25,7 +26,8 @@ def extract_outside(work: Work, cluster_attribute: str, cores: str) -> None:
     for call, graphs in sides.clusters_of(work):
         if any(map(sides.holds_own_marks, call.bodies[0].walk())):
             calls.setdefault(graphs[-1], []).append(call)
-            sides.give_up_names(graphs[1:])
+            for graph in graphs[1:]:
+                give_up_name(graph)
     if not calls:
         return
     transfers, table = Transfers(work.importer, work.graph), work.inference.table

@@ -25,7 +25,7 @@ def describe(work: Work, function_names: Mapping[Graph, str]) -> report_pb2.Repo
             node.op not in kinds.PLUMBING for node in _submitted(each.cluster.subgraph.members)
         )
     report.control_edges.extend(_control_edges(work, function_names))
-    host = host_nodes(work)
+    host = _host_nodes(work)
     for node, refusal in host.items():
         report.host_ops.append(_host_op(node, refusal))
         if refusal.code != "guard":
@@ -39,7 +39,7 @@ def describe(work: Work, function_names: Mapping[Graph, str]) -> report_pb2.Repo
     return report
 
 
-def host_nodes(work: Work) -> dict[Node, Refusal]:
+def _host_nodes(work: Work) -> dict[Node, Refusal]:
     """The nodes of the rewritten graph that the report's `host_ops` describe, in their order."""
     guarded = {check: node for node, checks in work.guards.items() for check in checks}
     found = {}

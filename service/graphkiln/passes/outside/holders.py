@@ -9,6 +9,7 @@ from graphkiln.errors import InvalidInput
 from graphkiln.ir import attrs, kinds
 from graphkiln.ir.exporter import DIRECT_CALL
 from graphkiln.ir.graph import Graph, Node, Origin, Tensor
+from graphkiln.passes.edits import drop_attrs
 from graphkiln.passes.inferred_shapes import INFERRED_SHAPES
 from graphkiln.passes.outside import sides
 from graphkiln.passes.outside.transfers import (
@@ -185,7 +186,7 @@ class Holders:
     def _add(self, compiled: Node, node: Node, body: Graph) -> Node:
         compiled.inputs = [each for each in node.inputs if each not in self._bound]
         compiled.dtypes = tuple(each.dtype for each in node.outputs if each not in self._bound)
-        compiled.attrs = {k: value for k, value in compiled.attrs.items() if k not in _PER_PORT}
+        drop_attrs(compiled, *_PER_PORT)
         compiled.stateful = True
         body.nodes.append(compiled)
         body.effects[compiled.name] = compiled

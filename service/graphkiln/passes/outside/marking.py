@@ -7,7 +7,7 @@ from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node
 from graphkiln.passes.compiled_calls import COMPILED
-from graphkiln.passes.edits import edit_everywhere
+from graphkiln.passes.edits import edit_everywhere, give_up_name
 from graphkiln.passes.outside import sides
 from graphkiln.passes.outside.rounds import automatic_names, rounds
 from graphkiln.passes.unit import Unit
@@ -32,7 +32,8 @@ def mark_outside(unit: Unit, soft: str) -> None:
         if refused or tied:
             _name_groups(body)
             edit_everywhere(body, sides.holds_own_marks)
-            sides.give_up_names([*graphs[1:], body])
+            for graph in (*graphs[1:], body):
+                give_up_name(graph)
 
 
 def _refused(body: Graph, unit: Unit) -> Iterator[tuple[Node, str]]:

@@ -10,13 +10,13 @@ from graphkiln.analysis.facts import Facts, FactTable, Source
 from graphkiln.analysis.op_table import Action
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node, Tensor
+from graphkiln.passes.clustering import BYSTANDERS
 from graphkiln.passes.compiled_calls import COMPILED, argument_counts
 from graphkiln.passes.outside import sides
 from graphkiln.passes.unit import Unit
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge import definitions
 
-_COMPILABLE = ("too_small", "hoisted")
 _FIXED = ("feed", "reference", "initializer", "unknown_op")
 _SPARES_VARIABLES = re.compile(r"Assert|CheckNumerics|Print|Timestamp|LookupTable|Write\w*Summary")
 _PYTHON = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
@@ -93,7 +93,7 @@ class Roles(dict[Node, Role]):
         refusal = self._unit.refusals.get(node)
         tensors = (*self._table.inputs(node), *self._table[node])
         return (
-            (not refusal or refusal.code in _COMPILABLE)
+            (not refusal or refusal.code in BYSTANDERS)
             and not node.regions
             and not sides.group_of(node)
             and all(each.dtype in dtypes.NUMERIC or each.spec.is_variable for each in tensors)

@@ -1,7 +1,7 @@
 """Which nodes and tensors of a cluster belong to the host."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from graphkiln import dtypes
 from graphkiln.ir import attrs, kinds
@@ -35,13 +35,6 @@ def clusters_of(unit: Unit) -> list[tuple[Node, list[Graph]]]:
     if attach_launched(unit.graph, unit.importer):
         unit.forget_facts()
     return list(_cluster_calls(unit.graph, ()))
-
-
-def give_up_names(graphs: Iterable[Graph]) -> None:
-    """A submitted function is written as it came, for as long as it keeps its name."""
-    for graph in graphs:
-        if graph.is_as_submitted:
-            graph.name = ""
 
 
 def _cluster_calls(graph: Graph, around: tuple[Graph, ...]) -> Iterator[tuple[Node, list[Graph]]]:

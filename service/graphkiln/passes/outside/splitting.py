@@ -10,6 +10,7 @@ from graphkiln.ir import attrs
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.ir.signature_names import SignatureNames
 from graphkiln.ir.values import Value
+from graphkiln.passes.edits import drop_attrs
 from graphkiln.passes.inferred_shapes import INFERRED_SHAPES
 from graphkiln.passes.outside import sides
 from graphkiln.passes.outside.holders import Holders
@@ -202,7 +203,7 @@ class Splitter:
                 unshaped.append((function, send))
         host.nodes += nodes
         for node in host.nodes[made:]:
-            node.attrs = {k: value for k, value in node.attrs.items() if k != INFERRED_SHAPES}
+            drop_attrs(node, INFERRED_SHAPES)
             node.device = ""
             sides.mark(annotate(node, self._label), group)
 

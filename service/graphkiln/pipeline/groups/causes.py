@@ -5,13 +5,11 @@ from collections.abc import Iterable, Mapping
 
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Node
-from graphkiln.passes.clustering import LIST_AT_EDGE
+from graphkiln.passes.clustering import BYSTANDERS, LIST_AT_EDGE
 from graphkiln.pipeline.groups.layout import Layout
 from graphkiln.pipeline.groups.origins import Origins, sizes_by_data
 from graphkiln.pipeline.groups.places import Place
 
-_BYSTANDERS = ("too_small", "hoisted")
-"""XLA could compile these ops as they are."""
 _DYNAMIC = ("dynamic_shape", "dynamic_constant")
 
 
@@ -56,7 +54,7 @@ class Causes:
 
     def _blocks(self, node: Node) -> bool:
         refusal = self._host.get(node)
-        return bool(refusal and refusal != LIST_AT_EDGE and refusal.code not in _BYSTANDERS)
+        return bool(refusal and refusal != LIST_AT_EDGE and refusal.code not in BYSTANDERS)
 
     def _blame_lists(self) -> None:
         """All the ops of a list stay out together, so one of them is the reason for the rest."""
@@ -83,7 +81,7 @@ class Causes:
     def _blame_neighbours(self) -> None:
         """A bystander is out because of the host op that it prepares, or that cuts it off."""
         layout = self._layout
-        if all(refusal.code not in _BYSTANDERS for refusal in self._host.values()):
+        if all(refusal.code not in BYSTANDERS for refusal in self._host.values()):
             return
         nodes = [node for node in layout.graph_of if node not in layout.cluster_of]
         served = self._nearest(reversed(nodes), layout.readers)
@@ -101,7 +99,7 @@ class Causes:
         """For each bystander and each piece of plumbing, a host op on that side that is neither."""
         found: dict[Node, Node] = {}
         for node in nodes:
-            if node in self._host and self._host[node].code not in _BYSTANDERS:
+            if node in self._host and self._host[node].code not in BYSTANDERS:
                 found[node] = node
             elif node.op != "Const" and node.op not in kinds.READS:
                 reached = (found[each] for each in neighbours.get(node, ()) if each in found)
