@@ -84,6 +84,22 @@ def test_objects_and_long_constants_are_told_apart(compiled):
     assert len(note[3]) < 100
 
 
+def test_an_object_that_is_hard_to_show_does_not_stop_the_call(compiled):
+    step = compiled(lambda x, extra: -x)
+    extras = [type("array", (), {})(), type("Mute", (), {"__repr__": None})()]
+    assert [float(step(tf.constant(2.0), each)) for each in extras] == [-2, -2]
+    (((_, _, old, new),),) = changes(step)
+    assert ("array object" in old, "Mute instance" in new) == (True, True)
+
+
+def test_a_dataset_of_other_elements_is_named(compiled):
+    step = compiled(lambda x, batches: -x)
+    for size in (1, 2):
+        step(tf.ones([2]), tf.data.Dataset.from_tensors(tf.ones([size])))
+    (((name, kind, old, new),),) = changes(step)
+    assert (name, kind, "(1,)" in old, "(2,)" in new) == ("batches", "type", True, True)
+
+
 def test_new_shapes_under_a_relaxed_signature_end_at_the_bound(compiled, monkeypatch):
     signature = [{"b": tf.TensorSpec([None]), "a": tf.TensorSpec([None, 2])}]
     step = compiled(lambda features: -features["b"], signature, max_shapes=2)

@@ -12,8 +12,8 @@ from graphkiln_client._training import request
 from graphkiln_client._training.hooks import Trace
 
 _MOST_ELEMENTS_SHOWN = 16
-_brief = reprlib.Repr()
-_brief.maxstring = _brief.maxother = 80
+_shortener = reprlib.Repr()
+_shortener.maxother = 80
 
 
 class Trait(NamedTuple):
@@ -122,10 +122,10 @@ def _members(kind: Any) -> list[tuple[str, Any]] | None:
 
 def _traits_of(kind: Any) -> Iterator[tuple[str, Trait]]:
     if isinstance(kind, default_types.Literal):
-        shown = _brief.repr(kind.value)
+        shown = _brief(kind.value)
         yield "constant", Trait(shown, (shown, hash(kind)))
     elif isinstance(kind, default_types.Weakref):
-        yield "constant", Trait(_brief.repr(kind._ref()), hash(kind))
+        yield "constant", Trait(_brief(kind._ref()), hash(kind))
     elif _members(kind) is not None:
         named = getattr(kind, "named_attributes", kind)
         yield "type", plain(getattr(named, "type_name", type(kind).__name__.lower()))
@@ -134,4 +134,10 @@ def _traits_of(kind: Any) -> Iterator[tuple[str, Trait]]:
         yield "dtype", plain(kind.dtype.name)
         yield "shape", shape_trait(None if kind.shape.rank is None else (*kind.shape,))
     else:
-        yield "type", Trait(_brief.repr(kind), hash(kind))
+        # Datasets of different shapes have one hash, so the types themselves are compared too.
+        yield "type", Trait(_brief(kind), (hash(kind), kind))
+
+
+def _brief(value: object) -> str:
+    """Not `Repr.repr`, which takes any class called `array` or `deque` for Python's, and raises."""
+    return _shortener.repr_instance(value, 0)
