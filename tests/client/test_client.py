@@ -1,5 +1,7 @@
 import asyncio
 import hashlib
+import subprocess
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -186,3 +188,8 @@ def test_the_asyncio_client_does_the_same(server):
             await client.blob(first.graph_digest)
 
     asyncio.run(use())
+
+
+def test_importing_the_package_is_enough_to_reach_its_messages():
+    program = "import graphkiln_client as k; k.v1.kiln_pb2, k.v1.report_pb2, k.v1.kiln_pb2_grpc"
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -40,6 +40,9 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "v1":  # with its modules, so that `kiln.v1.kiln_pb2` needs no import of its own
+        importlib.import_module(f"{__name__}.v1.kiln_pb2_grpc")
+        return globals()[name]
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
