@@ -144,6 +144,7 @@ class _Remote:
     ) -> pb.Compilation:
         content = _content(source)
         progress("waiting for the server")
+        # Here as well as around the backend, for a caller that adds to the error.
         with _as_job_errors():
             return self._client.compile(
                 content, options_message(options), job=pb.Job(gpu=gpu), label=label
@@ -152,14 +153,12 @@ class _Remote:
     def inspect(
         self, source: Path, options: Options, constants: Sequence[str], stages: Sequence[str]
     ) -> pb.InspectFunctionResponse:
-        with _as_job_errors():
-            return self._client.inspect(
-                _content(source), options_message(options), constants=constants, stages=stages
-            )
+        return self._client.inspect(
+            _content(source), options_message(options), constants=constants, stages=stages
+        )
 
     def extract(self, source: Path, options: Options, name: str) -> pb.ExtractFunctionResponse:
-        with _as_job_errors():
-            return self._client.extract(_content(source), options_message(options), name=name)
+        return self._client.extract(_content(source), options_message(options), name=name)
 
     def read_blob(self, digest: str) -> bytes:
         return self._client.blob(digest)

@@ -6,12 +6,7 @@ import click
 
 from graphkiln.cli.backends import open_backend
 from graphkiln.cli.progress import showing_progress
-from graphkiln.cli.request import (
-    form_option,
-    label_of,
-    policy_option,
-    semantics_option,
-)
+from graphkiln.cli.request import form_option, label_of, policy_option, semantics_option
 from graphkiln.cli.server_flags import Server, server_option
 from graphkiln.cli.summary import placement
 from graphkiln.jobs.failures import JobError

@@ -13,7 +13,7 @@ from graphkiln.saved_model.signatures import rewrite_signatures
 
 
 def rewrite_saved_model(
-    source: Path, output: Path, send: Send, *, policy: str, semantics: str, form: str = "launch"
+    source: Path, output: Path, send: Send, *, policy: str, semantics: str, form: str
 ) -> list[Part]:
     if form == "host-compute":
         raise InvalidInput("Stock TensorFlow could not load a model in the host-compute form.")

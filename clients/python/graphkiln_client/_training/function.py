@@ -17,7 +17,7 @@ from tensorflow.python.eager.polymorphic_function import polymorphic_function
 from graphkiln_client._endpoint import CaFile
 from graphkiln_client._explain.explanation import Explanation
 from graphkiln_client._training import hooks, shortcuts
-from graphkiln_client._training.explanation import report_of
+from graphkiln_client._training.report import report_of
 from graphkiln_client._training.router import Router
 from graphkiln_client._training.service import Service
 from graphkiln_client._training.settings import Settings

@@ -71,12 +71,12 @@ class Service:
     def fall_back(self, name: str, error: KilnError) -> None:
         if not self.settings.fallback:
             raise error
-        self.warn_once("fallback", f"{name} runs as plain TensorFlow: {error}")
+        self._warn_once("fallback", f"{name} runs as plain TensorFlow: {error}")
 
     def launch_instead(self, name: str, cause: str) -> None:
-        self.warn_once("launch", f"{name} compiles its clusters locally, because {cause}.")
+        self._warn_once("launch", f"{name} compiles its clusters locally, because {cause}.")
 
-    def warn_once(self, topic: str, message: str) -> None:
+    def _warn_once(self, topic: str, message: str) -> None:
         with self._lock:
             first = topic not in self._warned
             self._warned.add(topic)
