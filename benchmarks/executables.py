@@ -6,11 +6,8 @@ It fails if a result differs from TensorFlow's. A missed speed target is marked,
 """
 
 import argparse
-import multiprocessing
-import os
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
@@ -19,6 +16,7 @@ sys.path[:0] = [str(ROOT), str(ROOT / "service"), str(ROOT / "clients" / "python
 
 from benchmarks import executable_stages as stages  # noqa: E402
 from benchmarks import stored_program  # noqa: E402
+from benchmarks.processes import in_fresh_process  # noqa: E402
 from graphkiln.errors import KilnError  # noqa: E402
 
 LOAD_SPEEDUP = 20
@@ -37,12 +35,6 @@ COLUMNS = (
     "Step ÷ local",
     "Error",
 )
-
-
-def in_fresh_process(stage, *arguments, hide_gpus=False):
-    hide = (os.putenv, ("CUDA_VISIBLE_DEVICES", "")) if hide_gpus else ()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), *hide) as process:
-        return process.submit(stage, *arguments).result()
 
 
 def compile_every_way(name, card, folder):

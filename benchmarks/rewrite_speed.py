@@ -7,12 +7,11 @@ resident size during the first run.
 
 import ctypes
 import gc
-import multiprocessing
 import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from benchmarks.processes import in_fresh_process
 from graphkiln.ir import attrs, protos
 from graphkiln.options import Options
 
@@ -104,11 +103,6 @@ def measure(runs, data, options):
         peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
         grown = grown or int(peak) * 1024 - before
     return sum(seconds) / runs, grown / 2**20, clusters
-
-
-def in_fresh_process(function, *args):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
 
 
 def main():
