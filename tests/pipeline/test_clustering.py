@@ -184,6 +184,27 @@ def test_an_unchecked_shape_annotation_is_never_folded():
         assert run("y:0", {"text:0": "0 0 0"}).tolist() == [3, 3, 3]
 
 
+def test_a_table_may_take_each_row_as_one_key():
+    def build():
+        table = tf.lookup.experimental.DenseHashTable(tf.int64, tf.float32, 6.0, [0, 0], [-1, -1])
+        found = table.lookup(v1.placeholder(tf.int64, [None, 2], "x"))
+        tf.divide(found, tf.cast(tf.size(found), tf.float32), name="y")
+
+    result = rewritten(graph_of(build), fetches=("y",), feeds=("x=int64[3,2]",))
+    with session(result.graph) as run:
+        assert run("y:0", {"x:0": np.ones((3, 2))}).tolist() == [2, 2, 2]
+
+
+def test_a_static_tables_results_have_the_proven_shape_of_its_keys():
+    def build():
+        table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [1.0]), 0.0)
+        words = v1.placeholder(tf.string, [2, 2])
+        tf.matmul(table.lookup(words), table.lookup(words), name="y")
+
+    (cluster,) = rewritten(graph_of(build), fetches=("y",)).report.clusters
+    assert cluster.fixed_inputs
+
+
 def test_a_cluster_does_not_wait_for_the_queue_that_it_feeds():
     def build():
         queue = tf.queue.FIFOQueue(1, tf.float32, shapes=[2, 2])

@@ -4,11 +4,15 @@ Text reaches a model through these. Without them its batch size would seem to de
 nothing after them would compile.
 """
 
+import re
 from collections.abc import Sequence
 
 from graphkiln.analysis.facts import Facts
 from graphkiln.ir.graph import Node
 from graphkiln.specs import Shape
+
+_STATIC_LOOKUP = re.compile(r"_Lookup(_\d+)?/LookupTableFindV2$")
+"""How Python names the op for a StaticHashTable. A captured handle tells nothing of its table."""
 
 
 def refined(node: Node, inputs: Sequence[Facts], shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:
@@ -19,6 +23,11 @@ def refined(node: Node, inputs: Sequence[Facts], shapes: tuple[Shape, ...]) -> t
         if requested == [-1]:
             return ((_rows(node.attr("row_partition_types")[0], inputs[3]), *shapes[0][1:]),)
     return shapes
+
+
+def is_guess(node: Node) -> bool:
+    """Whether its refined shape may be wrong: a DenseHashTable can take each row as one key."""
+    return node.op == "LookupTableFindV2" and not _STATIC_LOOKUP.search(node.name)
 
 
 def known_sizes(node: Node, inputs: Sequence[Facts], port: int) -> tuple[int, ...] | None:

@@ -42,10 +42,9 @@ class OpFacts:
             self.errors[node] = shapes
             return [unknown(dtype) for dtype in node.dtypes]
         self.errors.pop(node, None)
+        proven = all(each.proven for each in inputs) and not host_shapes.is_guess(node)
         # EnsureShape raises unless its result has the shape that it declares.
-        proven = all(each.proven for each in inputs) or (
-            node.op == "EnsureShape" and specs.is_static(node.attr("shape"))
-        )
+        proven |= node.op == "EnsureShape" and specs.is_static(node.attr("shape"))
         outputs = []
         for port, (dtype, shape) in enumerate(zip(node.dtypes, shapes, strict=True)):
             facts = Facts(dtypes.base(dtype), shape, proven=proven)
