@@ -28,6 +28,20 @@ def test_two_handles_of_one_variable_enter_a_cluster_once():
     assert_same_run(result, graph, ["y:0"], {"x:0": X}, first=["init"])
 
 
+def test_variables_without_a_name_are_one_in_a_session():
+    def build():
+        first, second = (tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[2, 2]) for _ in "ab")
+        tf.raw_ops.AssignVariableOp(resource=first, value=X, name="init")
+        x = v1.placeholder(tf.float32, [2, 2], "x")
+        with tf.control_dependencies([tf.raw_ops.AssignAddVariableOp(resource=first, value=x)]):
+            tf.matmul(tf.raw_ops.ReadVariableOp(resource=second, dtype=tf.float32), x, name="y")
+
+    graph = graph_of(build)
+    result = rewritten(graph, fetches=("y",), keep=("init",))
+    assert members(result) == [{"y"}]
+    assert_same_run(result, graph, ["y:0"], {"x:0": X}, first=["init"])
+
+
 def test_a_variable_passed_twice_is_one_variable():
     def build():
         shared, other = tf.Variable(X), tf.Variable(X.T)

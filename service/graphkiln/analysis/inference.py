@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from graphkiln import dtypes, specs
 from graphkiln.analysis import loops, references, tensor_arrays, tensor_lists
@@ -137,7 +137,7 @@ class Inference:
                     continue
                 spec = spec or Spec(dtypes.base(tensor.dtype))
                 name = tensor.name if tensor.port else node.name
-                outputs[tensor.port] = self.fed(name, spec, Tensor(node, tensor.port))
+                outputs[tensor.port] = self.fed(name, spec, tensor)
         self.table[node] = tuple(outputs)
 
     def _variable(self, node: Node) -> Facts:
@@ -147,8 +147,10 @@ class Inference:
         if node.op != "VarHandleOp":
             # The oldest variable op writes an unknown shape as an empty one.
             return facts._replace(proven=node.op != "Variable" or shape != ())
-        name = node.attr("shared_name") or node.name.encode()
-        identity = node if name == _ANONYMOUS else (node.attr("container"), name)
+        identity: Hashable | None = None
+        # A session makes one variable of all that have no name; tf.saved_model.load does not.
+        if name := node.attr("shared_name"):
+            identity = node if name == _ANONYMOUS else (node.attr("container"), name)
         return facts._replace(dtype=dtypes.RESOURCE, variable=Variable(identity, dtype))
 
     def _branches(self, node: Node, inputs: list[Facts]) -> list[Facts]:
