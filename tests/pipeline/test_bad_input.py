@@ -52,6 +52,20 @@ BAD = {
     ),
     "unsupported dtype": (X + neg("y", "x").replace("DT_FLOAT", "DT_STRING"), {}, "'y'.*string"),
     "missing function": (calling("my_fn", function("my_fun")), {}, "'call'.*'my_fn'.*'my_fun'"),
+    "endless index of an argument": (
+        calling("f", function("f").replace("value: 'a'", f"value: 'a:{'1' * 5000}'")),
+        {},
+        "which is no output",
+    ),
+    "endless index of a result": (
+        calling(
+            "f",
+            function("f", "g").replace("value: 'a'", f"value: 'c0:r:{'1' * 5000}'"),
+            function("g"),
+        ),
+        {},
+        "which is no output",
+    ),
     "recursion": (
         calling("f", function("f", "g"), function("g", "f")),
         {},

@@ -17,7 +17,8 @@ from graphkiln.ir.protos import Message
 _EXPLICIT_SCALARS_SINCE = 22
 _ARG_DEVICE = "_graphkiln_device"
 """A job names its variables' devices in this attribute, so that no cluster spans two."""
-_PORT = re.compile(r"(.*):([0-9]{1,6})", re.DOTALL)
+_INDEX = re.compile(r"[0-9]{1,6}")
+_PORT = re.compile(rf"(.*):({_INDEX.pattern})", re.DOTALL)
 
 
 def split_tensor_name(name: str) -> tuple[str, int | None]:
@@ -131,7 +132,7 @@ class Importer:
 
         def tensors(reference: str) -> list[Tensor]:
             name, _, port = reference.partition(":")
-            if name in args and (not port or port.isdecimal()):
+            if name in args and (not port or _INDEX.fullmatch(port)):
                 found = args[name][int(port) : int(port) + 1] if port else args[name]
             else:
                 found = _named_outputs(_find(name, by_name), port)
@@ -246,7 +247,7 @@ def _named_outputs(node: Node, port: str) -> list[Tensor]:
         node.ports += (port,)
         node.dtypes += (dtypes.UNKNOWN,)
     name, _, index = port.partition(":")
-    if f"{name}:0" in node.ports and index.isdecimal() and node.registered:
+    if f"{name}:0" in node.ports and _INDEX.fullmatch(index) and node.registered:
         # Searching for the port itself would be quadratic for a long list.
         position = node.ports.index(f"{name}:0") + int(index)
         return [Tensor(node, position)] if node.ports[position : position + 1] == (port,) else []
