@@ -135,6 +135,18 @@ def test_a_generic_function_is_bound_at_its_call():
         assert_close(run("call:0", {"x:0": X}), 2 * np.tanh(X @ X))
 
 
+def test_a_call_may_name_a_second_function_among_its_attributes():
+    def build():
+        x = v1.placeholder(tf.float32, [2, 2], "x")
+        tf.identity(tf.function(tf.sin)(x) + tf.function(tf.cos)(x), "y")
+
+    graph = graph_of(build)
+    first, second = (node.attr["f"].func for node in graph.node if "f" in node.attr)
+    first.attr["other"].func.name = second.name
+    result = rewritten(graph, fetches=("y",), passes=("infer-shapes",))
+    assert_same_run(result, graph, ["y:0"], {"x:0": X})
+
+
 def test_a_saved_model_keeps_its_signature_and_can_still_restore(tmp_path):
     model = tf.Module()
     model.weights = tf.Variable(X)

@@ -1,7 +1,7 @@
 """Attribute values. The IR keeps them serialized, so that they hash, compare and share cheaply."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from graphkiln import dtypes
@@ -12,8 +12,9 @@ from graphkiln.specs import Shape
 
 Attrs = Mapping[str, bytes]
 
+SCALAR_FIELDS = {"int": "i", "float": "f", "bool": "b", "string": "s", "type": "type"}
+"""The field of an AttrValue that holds each of these types. Any other has its type's name."""
 _LIST_FIELDS = ("i", "type", "shape", "s", "f", "b", "func", "tensor")
-_SCALAR_FIELDS = {"int": "i", "float": "f", "bool": "b", "string": "s", "type": "type"}
 _LARGEST_CACHED = 256
 
 
@@ -61,7 +62,7 @@ def encode(kind: str, value: Any) -> bytes:
     elif kind == "tensor":
         _tensor_to_proto(value, attr.tensor)
     else:
-        setattr(attr, _SCALAR_FIELDS[kind], value.encode() if isinstance(value, str) else value)
+        setattr(attr, SCALAR_FIELDS[kind], value.encode() if isinstance(value, str) else value)
     return protos.serialize(attr)
 
 
@@ -71,7 +72,7 @@ def _append(items: Message, kind: str, item: Any) -> None:
     elif kind == "func":
         items.func.add(name=item)
     else:
-        getattr(items, _SCALAR_FIELDS[kind]).append(item)
+        getattr(items, SCALAR_FIELDS[kind]).append(item)
 
 
 def _tensor_to_proto(value: Value | str, tensor: Message) -> None:
@@ -103,9 +104,14 @@ def shape_to_proto(shape: Shape, proto: Message) -> None:
         proto.dim.add(size=size)
 
 
+def outer_functions(value: Message) -> Sequence[Message]:
+    """The function references that an AttrValue holds directly."""
+    return (value.func,) if value.HasField("func") else tuple(value.list.func)
+
+
 def functions_in(value: Message) -> Iterator[Message]:
     """Yields each function reference in an AttrValue, those nested in references included."""
-    for reference in (value.func,) if value.HasField("func") else value.list.func:
+    for reference in outer_functions(value):
         yield reference
         for name in sorted(reference.attr):
             yield from functions_in(reference.attr[name])

@@ -79,8 +79,8 @@ class Exporter:
         if graph.name and not self._canonical:
             name = self._free_name(function, graph.name) if graph.name_may_change else graph.name
             return self._add(graph, function, name)
-        named = graph.definition is not None and not self._canonical
-        prefix = graph.definition.signature.name if graph.definition and named else _UNNAMED
+        original = None if self._canonical else graph.definition
+        prefix = _UNNAMED if original is None else original.signature.name
         return self._add(graph, function, content_name(function, prefix))
 
     def _free_name(self, function: Message, wanted: str) -> str:
@@ -175,7 +175,7 @@ class Exporter:
                 if key == DIRECT_CALL:
                     node_def.op = functions[0]
                     continue
-                references = attrs.functions_in(node_def.attr[key])
+                references = attrs.outer_functions(node_def.attr[key])
                 for pointer, body, name in zip(references, bodies, functions, strict=True):
                     pointer.name = name
                     if self._canonical or not body.name:

@@ -9,8 +9,6 @@ from graphkiln.ir.attrs import Attrs
 from graphkiln.ir.protos import Message
 from graphkiln.specs import is_static
 
-_ATTR_FIELDS = {"int": "i", "float": "f", "bool": "b", "string": "s"}
-
 
 class Signature(NamedTuple):
     """An op or a function with its attributes filled in, and its lists of tensors spelled out."""
@@ -70,11 +68,10 @@ def resolve(definition: Message, given: Attrs) -> Signature:
 
 def _check_attr(attr: Message, value: Message) -> None:
     is_list = attr.type.startswith("list(")
-    expected = ("list", None) if is_list else (_ATTR_FIELDS.get(attr.type, attr.type),)
-    if value.WhichOneof("value") not in expected:
-        raise InvalidInput(f"its attribute {quoted(attr.name)} is not of type {attr.type}")
-    item = attr.type[5:-1]
-    if any(field.name != _ATTR_FIELDS.get(item, item) for field, _ in value.list.ListFields()):
+    item = attr.type[5:-1] if is_list else attr.type
+    wanted = attrs.SCALAR_FIELDS.get(item, item)
+    fits = value.WhichOneof("value") in (("list", None) if is_list else (wanted,))
+    if not fits or any(field.name != wanted for field, _ in value.list.ListFields()):
         raise InvalidInput(f"its attribute {quoted(attr.name)} is not of type {attr.type}")
     if attr.type in ("shape", "list(shape)", "tensor"):
         for shape in (value.shape, value.tensor.tensor_shape, *value.list.shape):
