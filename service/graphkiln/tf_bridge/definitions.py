@@ -28,19 +28,24 @@ def op_registry() -> OpRegistry:
         pywrap_tf_session.TF_DeleteBuffer(buffer)
 
 
-@functools.cache
 def xla_kernels(target: str = "cpu") -> dict[str, list[KernelConstraints]]:
     """The kernels by op, for `cpu` or `cuda`.
 
     Lowering always runs the CPU's kernels, so a GPU has those less what it lacks. TensorFlow's own
     list for the GPU is of no use here: it stays empty in a process that has already run an op.
     """
-    found = registered_kernels("XLA_CPU_JIT")
-    for op in _NO_INTEGERS_ON_GPUS if target == "cuda" else ():
+    return _cuda_kernels() if target == "cuda" else registered_kernels("XLA_CPU_JIT")
+
+
+@functools.cache
+def _cuda_kernels() -> dict[str, list[KernelConstraints]]:
+    found = dict(xla_kernels("cpu"))
+    for op in _NO_INTEGERS_ON_GPUS:
         found[op] = [each | {"T": each["T"] - dtypes.INTEGERS} for each in found[op]]
     return found
 
 
+@functools.cache
 def registered_kernels(device_type: str) -> dict[str, list[KernelConstraints]]:
     pywrap_xla_ops.get_cpu_kernel_names()  # registers the XLA kernels
     listed = protos.KernelList.FromString(kernels.get_all_registered_kernels().SerializeToString())
