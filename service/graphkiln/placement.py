@@ -56,6 +56,9 @@ class Device(NamedTuple):
         return "".join(f"/{key}:{value}" for key, value in parts.items() if value)
 
 
+ANYWHERE = Device()
+
+
 def has_gpu(targets: Sequence[str]) -> bool:
     return any(target != "cpu" for target in targets)
 

@@ -10,10 +10,12 @@ from graphkiln.errors import InvalidInput, quoted, suggestion
 Shape = tuple[int, ...] | None
 """None is an unknown rank, and -1 an unknown dimension."""
 
+MAX_RANK = 254
+"""TensorFlow's own."""
+
 _SPEC = re.compile(r"(resource:)?(\w+)(?:\[([^\]]*)\])?")
 _DIMENSION = re.compile(r"[0-9]{1,18}")
 _UNKNOWN_DIMENSIONS = ("?", "-1", "None")
-_MAX_RANK = 254
 
 
 def is_static(shape: Shape) -> bool:
@@ -75,8 +77,8 @@ class Spec:
 
 def _parse_shape(dimensions: str, text: str) -> tuple[int, ...]:
     parts = dimensions.removesuffix(",").split(",") if dimensions else []
-    if len(parts) > _MAX_RANK:
-        raise InvalidInput(f"{quoted(text)} has more than {_MAX_RANK} dimensions.")
+    if len(parts) > MAX_RANK:
+        raise InvalidInput(f"{quoted(text)} has more than {MAX_RANK} dimensions.")
     for part in parts:
         if part not in _UNKNOWN_DIMENSIONS and not _DIMENSION.fullmatch(part):
             raise InvalidInput(f"{quoted(part)} in {quoted(text)} is not a size or a '?'.")

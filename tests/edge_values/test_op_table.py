@@ -15,7 +15,9 @@ from tests.edge_values.catalogue import FAMILIES, indexing, sizes
 BATCH_SIZE = 200
 SHAPE_SENSITIVE = (indexing, sizes)
 # NCHW and most dilations need oneDNN, which TensorFlow turns on only for some processors.
-NO_KERNEL = re.compile(r"not in the list of allowed values|only supports? .*NHWC|support.* dilation")
+NO_KERNEL = re.compile(
+    r"not in the list of allowed values|only supports? .*NHWC|support.* dilation"
+)
 
 
 @functools.cache

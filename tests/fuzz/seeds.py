@@ -108,8 +108,8 @@ def _cluster(seed):
     return Seed(protos.serialize(protos.GraphDef(library=library)), options, is_cluster=True)
 
 
-def make_seeds(random_programs=2):
-    programs = [network, indexing, listed, called, *map(random_program, range(random_programs))]
+def make_seeds():
+    programs = [network, indexing, listed, called, *map(random_program, range(2))]
     texts = [EXAMPLE.read_bytes(), two_clusters(3)]
     functions = [_function(each) for each in programs]
     return [

@@ -15,7 +15,7 @@ from tests.fuzz.mutation import mutant
 from tests.fuzz.seeds import make_seeds
 from tests.fuzz.sending import send
 from tests.fuzz.texts import attr, constant
-from tests.service.graphs import node, placeholder
+from tests.service.graphs import FLOAT, node, placeholder
 from tests.support.graphs import reasons
 
 COUNT = int(os.environ.get("GRAPHKILN_TEST_MUTANTS", "300"))
@@ -76,12 +76,12 @@ def integers(name, *shape, each=1):
     return constant(name, *shape, dtype="DT_INT32", elements=f"int_val: {each}")
 
 
-X, FLOAT = placeholder("x", 2, 2), attr("T", "type: DT_FLOAT")
+X = placeholder("x", 2, 2)
 QUEUE = attr("component_types", "list { type: DT_FLOAT }")
 GATHER = attr("Tparams", "type: DT_FLOAT") + "".join(
     attr(name, "type: DT_INT32") for name in ("Tindices", "Taxis")
 )
-ONCE_FATAL = {
+FATAL = {
     "stray tensor": X
     + node(
         "y", "Neg", "x", attrs=FLOAT + attr("a", "tensor { tensor_shape { dim { size: -2 } } }")
@@ -115,9 +115,9 @@ ONCE_FATAL = {
 }
 
 
-@pytest.mark.parametrize("name", ONCE_FATAL)
+@pytest.mark.parametrize("name", FATAL)
 def test_an_op_that_would_abort_tensorflow_stays_on_the_host(name):
-    result = rewrite(ONCE_FATAL[name].encode(), Options(policy="all", semantics="xla"))
+    result = rewrite(FATAL[name].encode(), Options(policy="all", semantics="xla"))
     assert "y" in reasons(result)
 
 

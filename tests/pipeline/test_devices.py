@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
 
 from graphkiln.errors import InvalidInput
 from graphkiln.pipeline import rewrite
@@ -164,16 +163,6 @@ def test_each_op_meets_the_kernels_and_costs_of_its_own_device():
 
     result = rewritten(graph_of(build), policy="fast", targets=BOTH)
     assert reasons(result) == {"integers_gpu": "dtype", "depthwise_cpu": "slower"}
-
-
-def test_a_module_that_picks_its_code_by_platform_stays_out_of_gpu_clusters():
-    def build():
-        xla.call_module(
-            [matrix()], version=9, module="", Tout=[tf.float32], Sout=[[2, 2]], platforms=["CUDA"]
-        )
-
-    result = rewritten(graph_of(build), targets=GPU, semantics="xla")
-    assert list(reasons(result).values()) == ["no_kernel"]
 
 
 def batch_norm_step(between):

@@ -9,6 +9,8 @@ import struct
 
 import cramjam
 
+from graphkiln.compiler.wire import read_varint
+
 _RIEGELI_SIGNATURE = bytes.fromhex("83af70d10d884a3f")
 _BLOCK, _BLOCK_HEADER, _CHUNK_HEADER = 1 << 16, 24, 40
 _EM_CUDA = 190
@@ -49,19 +51,9 @@ def _records(data):
 
 
 def _values(chunk):
-    record_sizes, at = _varint(chunk, 1)
+    record_sizes, at = read_varint(chunk, 1)
     if chunk[0] == 0:
         return chunk[at + record_sizes :]
     assert chunk[:1] == b"s", "jaxlib no longer compresses executables with Snappy"
-    _, at = _varint(chunk, at + record_sizes)
+    _, at = read_varint(chunk, at + record_sizes)
     return bytes(cramjam.snappy.decompress_raw(chunk[at:]))
-
-
-def _varint(data, at):
-    value = shift = 0
-    while True:
-        byte = data[at]
-        value |= (byte & 0x7F) << shift
-        at, shift = at + 1, shift + 7
-        if byte < 0x80:
-            return value, at

@@ -1,1 +1,1 @@
-"""What can be known of a graph without running it. Analyses never change the graph."""
+"""What can be known of a graph without running it. No analysis changes what it computes."""

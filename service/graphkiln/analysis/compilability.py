@@ -225,9 +225,7 @@ class Compilability:
         wanted = dtypes.INT32 if node.op in kinds.CASES else dtypes.BOOL
         if self._table.of(test).spec != Spec(wanted, ()):
             yield refusal(f"its condition is not a scalar {dtypes.name(wanted)}")
-        if node.op in kinds.WHILES and any(
-            each.stateful and each.op not in kinds.READS for each in node.regions["cond"][0].nodes
-        ):
+        if node.op in kinds.WHILES and any(each.acts for each in node.regions["cond"][0].nodes):
             yield refusal("its condition has effects")
 
 

@@ -9,12 +9,10 @@ from graphkiln import dtypes
 from graphkiln.errors import InvalidInput
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node, connected
-from graphkiln.placement import Device
-
-_ANYWHERE = Device()
+from graphkiln.placement import ANYWHERE, Device
 
 
-def place(graph: Graph, around: Device = _ANYWHERE, args: Sequence[Device] = ()) -> None:
+def place(graph: Graph, around: Device = ANYWHERE, args: Sequence[Device] = ()) -> None:
     """Sets each node's `placed`. A body gets the devices of its caller and its arguments."""
     # A function's variables exist already, so how it uses them cannot move them.
     given = {arg: _asked(arg) for arg in graph.args if arg.dtypes[0] == dtypes.RESOURCE}
@@ -26,7 +24,7 @@ def place(graph: Graph, around: Device = _ANYWHERE, args: Sequence[Device] = ())
         if node in given:
             node.placed = given[node]
             continue
-        node.placed = _asked(node).filled_from(shared.get(node, _ANYWHERE)).filled_from(around)
+        node.placed = _asked(node).filled_from(shared.get(node, ANYWHERE)).filled_from(around)
         if not node.regions:
             for holder in _holders(node):
                 node.placed = holder.placed.filled_from(node.placed)
@@ -39,7 +37,7 @@ def common_device(nodes: Sequence[Node]) -> Device:
     """The most exact name for the device that the nodes share."""
     inside = [each for node in nodes for body in node.bodies for each in residents(body)]
     names = dict.fromkeys(node.placed for node in nodes)
-    return reduce(Device.filled_from, names, common_device(inside) if inside else _ANYWHERE)
+    return reduce(Device.filled_from, names, common_device(inside) if inside else ANYWHERE)
 
 
 def residents(body: Graph) -> list[Node]:
@@ -47,7 +45,7 @@ def residents(body: Graph) -> list[Node]:
     return [
         node
         for node in body.nodes
-        if node.op != "Const" and (node.op != kinds.ARG or node.placed != _ANYWHERE)
+        if node.op != "Const" and (node.op != kinds.ARG or node.placed != ANYWHERE)
     ]
 
 
@@ -83,7 +81,7 @@ def _vaguer(device: Device) -> set[Device]:
 
 def _asked(node: Node) -> Device:
     try:
-        return Device.parse(node.device) if node.device else _ANYWHERE
+        return Device.parse(node.device) if node.device else ANYWHERE
     except InvalidInput as error:
         raise InvalidInput(f"Node {node} cannot be placed: {error}") from None
 

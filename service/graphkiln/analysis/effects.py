@@ -24,7 +24,7 @@ def nested_nodes(node: Node) -> Iterator[Node]:
 def has_effect(node: Node) -> bool:
     if node.regions:
         return any(map(has_effect, nested_nodes(node)))
-    return node.stateful and node.op not in kinds.READS
+    return node.acts
 
 
 def is_check(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """TensorLists: what they hold, and when XLA's fixed-size buffer behaves like TensorFlow's list."""
 
+import functools
 from collections.abc import Sequence
 
 from graphkiln import dtypes, specs
@@ -23,14 +24,12 @@ def outputs(node: Node, inputs: Sequence[Facts]) -> list[Facts] | None:
     items = inputs[0].items if inputs else None
     if items is None:
         return None
-    if node.op == "ZerosLike":
-        zeros = items.written and items.written.without_value()
-        return [_list(items._replace(written=zeros), inputs)]
-    if node.op == "AddN" and all(each.items for each in inputs):
-        total = inputs[0]
-        for each in inputs[1:]:
-            total = either(total, each)
-        return outputs(Node("", "ZerosLike"), [total])
+    if node.op in ("AddN", "ZerosLike"):
+        like = functools.reduce(either, inputs).items
+        if like is None:
+            return None
+        elements = like.written and like.written.without_value()
+        return [_list(like._replace(written=elements), inputs)]
     if node.op == "TensorListSetItem":
         items = _written(items, inputs[2])
         if node.attr("resize_if_index_out_of_bounds") and not _indexes(inputs[1], items):

@@ -43,12 +43,9 @@ _Flags = dict[str, str | bool]
 _Compiler = Callable[[_Flags], Any]
 
 
-def compile_executable(
-    stablehlo: bytes, target: str, stacking: Stacking | None = None, cpu_topology: bytes = b""
-) -> bytes:
+def compile_executable(stablehlo: bytes, target: str, stacking: Stacking | None = None) -> bytes:
     """The serialized executable alone, from `compile_ahead`."""
-    description = cpu_topology if target == CPU else b""
-    return compile_ahead(stablehlo, Build(target, stacking, description)).executable
+    return compile_ahead(stablehlo, Build(target, stacking)).executable
 
 
 def compile_ahead(stablehlo: bytes, build: Build) -> Compiled:

@@ -78,18 +78,16 @@ def parse(data: bytes, input_format: str) -> Message:
     try:
         return _parse_as(data, input_format)
     except InvalidInput as error:
-        for other in _MESSAGES:
+        for other in (each for each in _MESSAGES if each != input_format):
             try:
-                if other != input_format and _parse_as(data, other) is not None:
-                    break
+                _parse_as(data, other)
             except InvalidInput:
                 continue
-        else:
-            raise
-        raise InvalidInput(
-            f"The input is not a {input_format}, but it reads as a {other}: "
-            f"set the input format to {other}."
-        ) from error
+            raise InvalidInput(
+                f"The input is not a {input_format}, but it reads as a {other}: "
+                f"set the input format to {other}."
+            ) from error
+        raise
 
 
 def _parse_as(data: bytes, input_format: str) -> Message:

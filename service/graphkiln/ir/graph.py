@@ -11,7 +11,7 @@ from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import attrs, kinds
 from graphkiln.ir.debug_info import Stack
 from graphkiln.ir.protos import Message
-from graphkiln.placement import Device
+from graphkiln.placement import ANYWHERE, Device
 from graphkiln.specs import Spec
 
 _CYCLE_NODES_SHOWN = 8
@@ -37,7 +37,6 @@ class Origin(NamedTuple):
 
 
 _NOWHERE = Origin()
-_ANYWHERE = Device()
 
 
 class Tensor(NamedTuple):
@@ -70,7 +69,7 @@ class Node:
     """As the graph spells it."""
     colocated: tuple[Node, ...] = ()
     """The nodes that it asks to share a device with, which need not be in the graph any more."""
-    placed: Device = _ANYWHERE
+    placed: Device = ANYWHERE
     """What is known of the device that it runs on. Worked out only for a GPU target."""
     stateful: bool = False
     registered: bool = True

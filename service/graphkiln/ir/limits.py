@@ -3,7 +3,7 @@
 import math
 
 from graphkiln.errors import InvalidInput
-from graphkiln.specs import Shape
+from graphkiln.specs import MAX_RANK, Shape
 
 MAX_NODES = 2_000_000
 """Counted with each call replaced by its callee's nodes."""
@@ -16,8 +16,7 @@ LONGEST_LIST = 100_000
 MAX_LISTED = 2_000_000
 """Tensors in all of a graph's long lists, each of which a few bytes can declare."""
 SHORT_LIST = 8
-MAX_RANK = 254
-"""TensorFlow's own."""
+"""A node with no more tensors than this does not count toward that."""
 MAX_ELEMENTS = 2**48
 """It leaves room for the 64-bit arithmetic on bytes that TensorFlow and XLA abort on."""
 

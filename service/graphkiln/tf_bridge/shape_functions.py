@@ -14,7 +14,7 @@ from graphkiln.ir import attrs, limits
 from graphkiln.ir.attrs import Attrs
 from graphkiln.ir.ops import resolve
 from graphkiln.ir.values import Value
-from graphkiln.specs import Shape
+from graphkiln.specs import MAX_RANK, Shape
 from graphkiln.tf_bridge.definitions import op_registry
 
 _TRIAL_LENGTH = 4096
@@ -89,8 +89,8 @@ class ShapeFunctions:
         # A vector of sizes gives a dimension for each element, so a short one is tried first.
         shortened = [_shortened(each) for each in inputs]
         trial = self._ask(op, given, shortened) if shortened != list(inputs) else ()
-        if not isinstance(trial, str) and any(len(e or ()) > limits.MAX_RANK for e in trial):
-            return f"Its result has more than {limits.MAX_RANK} dimensions."
+        if not isinstance(trial, str) and any(len(e or ()) > MAX_RANK for e in trial):
+            return f"Its result has more than {MAX_RANK} dimensions."
         found = self._ask(op, given, inputs)
         excess = "" if isinstance(found, str) else max(map(limits.oversize, found), default="")
         return f"Its result {excess}." if excess else found
