@@ -1,4 +1,4 @@
-"""What the matrix of forms and marks once found, reduced."""
+"""Small graphs on which Grappler or inlining would break a form."""
 
 import numpy as np
 import pytest
@@ -56,5 +56,5 @@ def test_a_loop_in_a_case_in_a_cluster_is_not_lowered_by_grappler():
 
     original = graph_of(build)
     result = rewritten(original, fetches=("y",))
-    assert not reasons(result).keys() - {"x", "index", "y"}
+    assert not reasons(result)
     assert_same_run(result, original, ["y:0"], {**X, "index:0": 0})

@@ -7,7 +7,9 @@ import tensorflow as tf
 
 from graphkiln.ir.debug_info import Frame
 from graphkiln.pipeline import rewrite
+from graphkiln.pipeline.groups import cures
 from graphkiln.pipeline.user_frames import user_frame
+from tests.passes import pictures
 from tests.support import shared
 from tests.support.functions import function_request
 from tests.support.graphs import graph_of, rewritten, v1
@@ -105,6 +107,28 @@ def test_a_split_costs_more_than_a_tail_in_every_form(options):
 def test_passes_that_analyse_nothing_report_unsized_ops():
     report = report_of(layers, X, passes=("clone-constants",))
     assert (list(report.groups), report.compiled_flops, report.unsized_op_count) == ([], 0, 4)
+
+
+@pytest.mark.parametrize("first", ["encapsulate:attribute=_XlaCluster", "encapsulate-clusters"])
+def test_a_call_may_be_inlined_after_the_clusters_are_made(first):
+    picture = """
+        def half(a) -> (b)
+            b = Sin(a)
+        x = Placeholder(); call = half(x); y = Exp(call) _XlaCluster=c; text = AsString(y)
+    """
+    report = pictures.run(picture, first, "expand", "guards").report
+    assert_well_formed(report)
+    assert [ops(report, group) for group in report.groups] == [["AsString"]]
+
+
+def test_a_fault_in_grouping_costs_only_the_groups(monkeypatch, caplog):
+    picture = "x = Placeholder(); y = Exp(x); text = AsString(y)"
+    grouped = pictures.run(picture)
+    monkeypatch.delattr(cures, "cure")
+    ungrouped = pictures.run(picture)
+    assert (ungrouped.graph, ungrouped.report.host_ops) == (grouped.graph, grouped.report.host_ops)
+    assert (len(grouped.report.groups), len(ungrouped.report.groups)) == (1, 0)
+    assert "could not be grouped" in caplog.text
 
 
 def test_a_cause_is_charged_for_the_math_that_it_keeps_out():

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import keras
 import pytest
 import tensorflow as tf
 
@@ -149,6 +150,20 @@ def test_the_cure_makes_the_group_vanish(program):
     report = report_of(program, X, IDS, True)
     assert to_change(report) == []
     assert {group.code for group in report.groups} <= {"guard", "hoisted", "too_small"}
+
+
+def test_an_optimizer_is_cured_by_dense_gradients():
+    table, optimizer = keras.Variable(tf.ones((16, 16))), keras.optimizers.Adagrad()
+    optimizer.build([table])
+
+    def step(ids, cured):
+        with tf.GradientTape() as tape:
+            loss = layers(tf.gather(table, ids))
+        gradient = tape.gradient(loss, table)
+        optimizer.apply([tf.convert_to_tensor(gradient) if cured else gradient], [table])
+
+    assert "tf.convert_to_tensor on each gradient" in report_of(step, IDS, False).groups[0].cure
+    assert to_change(report_of(step, IDS, True)) == []
 
 
 def test_the_gradient_of_a_loop_that_stops_early_needs_a_bound_and_xla_semantics():

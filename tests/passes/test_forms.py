@@ -110,6 +110,13 @@ def test_the_functions_form_leaves_no_trace_of_xla():
     assert b"xla" not in result.graph.lower()
 
 
+def test_a_cluster_keeps_its_stacks_when_a_later_pass_edits_its_function():
+    picture = "v = VarHandleOp(); x = Placeholder(); n = Neg(x); set = AssignAddVariableOp(v, n)"
+    passes = ("expand", "forward-handles", "guards", "cluster", "functions", "cluster")
+    report = pictures.run(picture, *passes).report
+    assert [(each.arguments, each.updated) for each in report.clusters[0].stacks] == [([1], True)]
+
+
 @pytest.mark.parametrize("form", ["lazy", "functions"])
 def test_the_report_and_the_programs_are_those_of_the_launch_form(form):
     picture = "x = Placeholder(float32[2]); a = Exp(x); b = Neg(a) _XlaCompile=false; y = Sin(b)"

@@ -1,3 +1,5 @@
+"""Grappler must not cancel a fetched Neg against one that a new call returns."""
+
 import pytest
 import tensorflow as tf
 

@@ -42,7 +42,7 @@ def test_dynamic_shapes_go_to_the_host_until_they_are_static_again():
 
 def test_a_variant_or_a_variable_takes_its_users_along():
     picture = """
-        x = Placeholder(); k = Const([-1]) #F; none = Const([2]) #F; v = VarHandleOp()
+        x = Placeholder(); k = Const([-1]) #F; v = VarHandleOp()
         l = TensorListFromTensor(x, k) #F; n = TensorListLength(l) #F ~O
         r = ReadVariableOp(v) #F ~O; set = AssignVariableOp(v, x, ^r) #F; y = IdentityN(n, r, ^set)
     """

@@ -48,9 +48,8 @@ def test_compile_and_run_ops(dumps, case):
     for node in encapsulated.node:  # TensorFlow writes that dump just before it does this.
         node.attr["_XlaHasReferenceVars"].b = False
     ours = pictures.run(encapsulated, "lazy")
-    shown = ("must_compile", "Tconstants", "Targs", "Nresources", "@")
+    shown = ("must_compile", "Tconstants", "Targs", "Nresources", "Tresults", "Tin", "Tout", "@")
     assert any("_XlaRun" in line for line in pictures.nodes(ours))
-    shown += ("Tresults", "Tin", "Tout")
     assert pictures.nodes(ours, *shown) == pictures.nodes(dumps[case]["xla_ops"], *shown)
 
 

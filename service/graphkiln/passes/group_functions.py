@@ -7,7 +7,7 @@ from graphkiln.ir.graph import Graph
 from graphkiln.passes.edits import forbid_inlining, give_up_name
 from graphkiln.passes.encapsulate import Hook, Subgraph, encapsulate_subgraphs, group_name
 from graphkiln.passes.involutions import shield_fetched_involutions
-from graphkiln.passes.marks import CLUSTER, compiles_whole
+from graphkiln.passes.marks import compiles_whole
 from graphkiln.passes.unit import Encapsulated, Unit
 
 
@@ -30,8 +30,6 @@ def encapsulate_everywhere(
     def encapsulate(graph: Graph) -> bool:
         # Functions are marked one by one, so two may well use one name for their groups.
         shares_names = reuse or graph is not unit.graph
-        if attribute == CLUSTER:
-            unit.unclustered.note(graph)
         calls = encapsulate_subgraphs(graph, attribute, unit.importer, hook, shares_names)
         for subgraph, call in calls.items():
             entry = Encapsulated(graph, call, subgraph.waits, subgraph.awaited)

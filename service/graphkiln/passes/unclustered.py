@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from graphkiln import dtypes
 from graphkiln.analysis.facts import Facts, FactTable, unknown
 from graphkiln.ir.graph import Graph, Node, Tensor
 
@@ -49,5 +50,8 @@ class Unclustered:
         return self._controls.get(node, []) if node in self._inputs else node.controls
 
     def facts(self, tensor: Tensor) -> Facts:
-        outputs = self.table.get(tensor.node, ())
-        return outputs[tensor.port] if tensor.port < len(outputs) else unknown(tensor.dtype)
+        node, port = tensor
+        if port < len(outputs := self.table.get(node, ())):
+            return outputs[port]
+        # A call that has been inlined since it was noted has lost its outputs.
+        return unknown(tensor.dtype if port < len(node.dtypes) else dtypes.UNKNOWN)

@@ -37,6 +37,8 @@ def encapsulate_clusters(work: Work) -> None:
 
     # The analyses have to see the graph as it was marked.
     table, _ = work.inference.table, work.checker
+    for graph in work.graph.walk():
+        work.unclustered.note(graph)
     made = encapsulate_everywhere(work, CLUSTER, arrange)
     for subgraph, entry in made:
         cluster = Cluster(subgraph, b"")

@@ -1,5 +1,6 @@
 """Describes the clusters, and explains each op that is not in one."""
 
+import logging
 from collections.abc import Iterator, Mapping
 
 from graphkiln import dtypes
@@ -14,6 +15,8 @@ from graphkiln.pipeline.groups.workload import Workload
 from graphkiln.pipeline.stacks import stacks
 from graphkiln.pipeline.work import PlacedCluster, Work
 from graphkiln_client.v1 import report_pb2
+
+_log = logging.getLogger(__name__)
 
 
 def describe(work: Work, function_names: Mapping[Graph, str]) -> report_pb2.Report:
@@ -30,13 +33,20 @@ def describe(work: Work, function_names: Mapping[Graph, str]) -> report_pb2.Repo
         report.host_ops.append(_host_op(node, refusal))
         if refusal.code != "guard":
             report.host_ops[-1].node = work.submitted_names.get(node, node.name)
-    layout = Layout(work, placed, host)
+    try:
+        _add_groups(report, Layout(work, placed, host))
+    except Exception:
+        # A job needs its result, and can do without advice.
+        _log.exception("The host ops could not be grouped.")
+    return report
+
+
+def _add_groups(report: report_pb2.Report, layout: Layout) -> None:
     workload = Workload(layout)
     report.compiled_flops = workload.compiled_flops
     report.host_flops = sum(workload.host_flops.values())
     report.unsized_op_count = workload.unsized_count
-    report.groups.extend(host_groups(layout, workload, [each.call.name for each in placed]))
-    return report
+    report.groups.extend(host_groups(layout, workload, [each.name for each in report.clusters]))
 
 
 def _host_nodes(work: Work) -> dict[Node, Refusal]:
@@ -98,7 +108,7 @@ def _cluster(placed: PlacedCluster, function_names: Mapping[Graph, str]) -> repo
         device=placed.call.device,
         nodes=[node.name for node in _submitted(subgraph.members)],
         binding=lowered.binding if lowered else None,
-        stacks=stacks(subgraph.body, table),
+        stacks=stacks(subgraph, table),
     )
     lacking = []
     for position, (source, passed) in enumerate(

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from graphkiln.analysis import effects
 from graphkiln.analysis.facts import FactTable
-from graphkiln.ir.graph import Graph
+from graphkiln.passes.encapsulate import Subgraph
 from graphkiln_client._donation import SMALLEST_DONATED_BYTES
 from graphkiln_client.v1 import report_pb2
 
@@ -14,10 +14,11 @@ _STATE_WORTH_DONATING = 128 << 20
 """Donation saves a second copy of the state, but leaves the variables empty during the step."""
 
 
-def stacks(body: Graph, table: FactTable) -> list[report_pb2.Stack]:
+def stacks(subgraph: Subgraph, table: FactTable) -> list[report_pb2.Stack]:
+    """Goes by the members, since a later pass may add nodes to the body that the table lacks."""
     written = {
         facts.variable.identity
-        for node in body.nodes
+        for node in subgraph.members
         if node.stateful or node.regions
         for inner in effects.nested_nodes(node)
         if effects.is_update(inner)
@@ -26,7 +27,7 @@ def stacks(body: Graph, table: FactTable) -> list[report_pb2.Stack]:
     }
     variables = [
         (position, facts, facts.variable.identity in written)
-        for position, facts in enumerate(table[arg][0] for arg in body.args)
+        for position, facts in enumerate(map(table.of, subgraph.inputs))
         if facts.variable
     ]
     state = sum(facts.byte_count or 0 for _, facts, updated in variables if updated)

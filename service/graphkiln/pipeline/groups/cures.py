@@ -45,6 +45,12 @@ def _builds_a_sparse_tensor(case: Case) -> bool:
     return "dense_to_sparse" in case.node.name or "Ragged" in case.node.name
 
 
+def _applies_a_sparse_gradient(case: Case) -> bool:
+    paths = [PureWindowsPath(frame.file).parts for frame in case.node.origin.stack]
+    in_optimizer = any("optimizers" in path for path in paths)
+    return in_optimizer and any(path[-2:] == ("tensorflow", "sparse.py") for path in paths)
+
+
 def _needs_no_cluster(case: Case) -> bool:
     return case.node not in case.layout.behind_clusters
 
@@ -121,6 +127,13 @@ _ROWS = (
         _SIZED_BY_DATA,
         r"(?!SparseSoftmaxCross|SparseMatMul|.*Apply|StringSplit).*(Sparse|Ragged).*",
         _DENSE,
+    ),
+    _Row(
+        "dynamic_shape",
+        r".*",
+        "The optimizer works on a sparse gradient, such as an embedding's. Call "
+        "tf.convert_to_tensor on each gradient before applying it.",
+        _applies_a_sparse_gradient,
     ),
     _Row("dynamic_shape", r".*", _DENSE, _builds_a_sparse_tensor),
     _Row(
