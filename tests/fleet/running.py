@@ -6,13 +6,11 @@ import resource
 import subprocess
 
 import httpx
-import psutil
-import trustme
-from prometheus_client.parser import text_string_to_metric_families
 
 from deploy.local.parts import Part
 from tests.fleet.s3 import running_s3
-from tests.service.running import PATIENCE_SECONDS, eventually, is_alive
+from tests.service.running import PATIENCE_SECONDS, eventually, sum_of_samples, workers_of
+from tests.trust.guarded import write_certificates
 
 
 class Fleet:
@@ -119,16 +117,8 @@ def running_fleet(folder):
 def certificates(folder):
     """The --cluster-* settings, from an authority of their own."""
     folder.mkdir()
-    authority = trustme.CA()
-    issued = authority.issue_cert("127.0.0.1")
-    pems = {
-        "cluster_ca": authority.cert_pem,
-        "cluster_cert": issued.cert_chain_pems[0],
-        "cluster_key": issued.private_key_pem,
-    }
-    for name, pem in pems.items():
-        pem.write_to_path(folder / name)
-    return {name: folder / name for name in pems}
+    names = "cluster_ca", "cluster_cert", "cluster_key"
+    return dict(zip(names, write_certificates(folder), strict=True))
 
 
 _http = httpx.Client(timeout=PATIENCE_SECONDS, trust_env=False, headers={"Connection": "close"})
@@ -144,12 +134,7 @@ def post(front, graph, **query):
 
 
 def metric(part, name, **labels):
-    return sum(
-        sample.value
-        for family in text_string_to_metric_families(get(part, "/metrics").text)
-        for sample in family.samples
-        if sample.name == f"graphkiln_{name}" and labels.items() <= sample.labels.items()
-    )
+    return sum_of_samples(get(part, "/metrics").text, f"graphkiln_{name}", labels)
 
 
 def compile_slots(front):
@@ -159,11 +144,8 @@ def compile_slots(front):
 
 
 def slot_of(worker):
-    """Its grandchild, since its fork server forks the slots."""
-
     def only_slot():
-        children = psutil.Process(worker.process.pid).children()
-        slots = [slot for child in children for slot in child.children() if is_alive(slot)]
+        slots = workers_of(worker.process)
         return metric(worker, "workers") == len(slots) == 1 and slots[0]
 
     return eventually(only_slot)

@@ -94,11 +94,10 @@ class Workers:
 class Front:
     def __init__(self, store, workers, tenant):
         self.registry = CollectorRegistry()
-        metrics = JobMetrics(self.registry)
-        cache = self.cache = Cache(store, 1 << 30, workers, metrics, False).for_tenant(tenant)
-        builder = Builder(cache, cache.engine, Executables(cache, cache.engine, metrics), metrics)
+        shared = Cache(store, 1 << 30, workers, JobMetrics(self.registry), in_fleet=True)
+        cache = self.cache = shared.for_tenant(tenant)
         self.hints = Hints(cache)
-        self.compilations = Compilations(builder, self.hints, metrics)
+        self.compilations = Compilations(cache, Builder(cache, Executables(cache)), self.hints)
 
     async def compile(self, graph, background=False, hint=""):
         with self.cache.store.scratch_file() as file:

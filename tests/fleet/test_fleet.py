@@ -15,7 +15,7 @@ from graphkiln.api.settings import Settings
 from graphkiln.errors import KilnError
 from graphkiln.jobs.engine import for_tenant
 from graphkiln.jobs.metrics import JobMetrics
-from tests.fleet.acts import KeyedAct, begun
+from tests.fleet.acts import KeyedAct
 from tests.fleet.load import Load, essence, fresh_sizes, over_grpc, over_rest
 from tests.fleet.running import (
     certificates,
@@ -27,7 +27,8 @@ from tests.fleet.running import (
     slot_of,
 )
 from tests.service.graphs import two_clusters
-from tests.service.running import eventually, is_alive
+from tests.service.running import eventually, is_alive, thaw
+from tests.service.worker_tasks import begun
 from tests.support.programs import require
 
 COMPILES = "xla_compiles_total"
@@ -248,12 +249,6 @@ def caught_midway(load, workers):
         finally:
             thaw(slots)
     call.result()
-
-
-def thaw(slots):
-    for slot in slots:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            slot.resume()
 
 
 def test_killed_slots_fail_no_request(fleet, load):

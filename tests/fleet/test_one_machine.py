@@ -17,7 +17,9 @@ from graphkiln.jobs.local_engine import LocalEngine
 from graphkiln.jobs.memory import usable_memory_bytes
 from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.worker import Limits
-from tests.fleet.acts import KeyedAct, begun
+from graphkiln.store.store import Place
+from tests.fleet.acts import KeyedAct
+from tests.service.worker_tasks import begun
 
 
 @contextlib.asynccontextmanager
@@ -26,7 +28,7 @@ async def engine_of(cache_dir, memory_mib=300):
     registry = CollectorRegistry()
     metrics = JobMetrics(registry)
     limits = Limits(300, memory_mib << 20)
-    local = LocalEngine(1, cache_dir, limits, metrics, preload=[KeyedAct.__module__])
+    local = LocalEngine(1, Place(cache_dir), limits, metrics, preload=[KeyedAct.__module__])
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(local.close)
         yield (

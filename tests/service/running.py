@@ -43,23 +43,48 @@ class Server:
         return self.rest.get(f"/v1/compilations/{compilation['id']}").json()["state"]
 
     def metric(self, name, **labels):
-        """The sum of the samples that have these labels."""
-        return sum(
-            sample.value
-            for family in text_string_to_metric_families(self.rest.get("/metrics").text)
-            for sample in family.samples
-            if sample.name == name and labels.items() <= sample.labels.items()
-        )
+        return sum_of_samples(self.rest.get("/metrics").text, name, labels)
 
     def workers(self):
-        """Its grandchildren, since workers are forked by its fork server."""
-        children = psutil.Process(self.process.pid).children()
-        return [worker for child in children for worker in child.children() if is_alive(worker)]
+        return workers_of(self.process)
+
+    @contextlib.contextmanager
+    def frozen_workers(self):
+        """Keeps a job running for as long as a test needs."""
+        workers = self.workers()
+        for worker in workers:
+            worker.suspend()
+        try:
+            yield
+        finally:
+            thaw(workers)
 
     def blob_path(self, digest, uploaded=False):
         """Where a worker puts the blob. An upload of the same bytes is another file."""
         table = "v1/uploads/blobs" if uploaded else "v1/blobs"
         return self.cache_dir / table / digest[:2] / digest
+
+
+def sum_of_samples(exposition, name, labels):
+    """Of those that have at least these labels."""
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families(exposition)
+        for sample in family.samples
+        if sample.name == name and labels.items() <= sample.labels.items()
+    )
+
+
+def workers_of(process):
+    """Its grandchildren, since workers are forked by its fork server."""
+    children = psutil.Process(process.pid).children()
+    return [worker for child in children for worker in child.children() if is_alive(worker)]
+
+
+def thaw(workers):
+    for worker in workers:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            worker.resume()
 
 
 def clean_environment(**variables):

@@ -74,9 +74,9 @@ async def compilers(cache_dir, devices, memory_fraction=0.25):
     registry = CollectorRegistry()
     metrics = JobMetrics(registry)
     limits = Limits(300, 32 << 30, memory_fraction)
-    engine = LocalEngine(1, cache_dir, limits, metrics, devices=devices, preload=())
     store = Store(cache_dir)
-    executables = Executables(Cache(store, 1 << 30, engine, metrics), engine, metrics)
+    engine = LocalEngine(1, store.place, limits, metrics, devices=devices, preload=())
+    executables = Executables(Cache(store, 1 << 30, engine, metrics))
     try:
         yield Compilers(engine, executables, store, registry)
     finally:

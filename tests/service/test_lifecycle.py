@@ -38,14 +38,9 @@ def only_worker(server):
 
 @contextlib.contextmanager
 def frozen_worker(server):
-    """Keeps a job running for as long as a test needs."""
     worker = only_worker(server)
-    worker.suspend()
-    try:
+    with server.frozen_workers():
         yield worker
-    finally:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            worker.resume()
 
 
 def cancel(server, compilation):

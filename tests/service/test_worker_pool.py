@@ -12,27 +12,19 @@ from graphkiln.errors import KilnError
 from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.pool import WorkerPool
 from graphkiln.jobs.worker import Limits
+from graphkiln.store.store import Place
 from tests.service.running import eventually, is_alive
-from tests.service.worker_tasks import Act
+from tests.service.worker_tasks import Act, begun
 
 
 @contextlib.asynccontextmanager
 async def pool_of(capacity, cache_dir, seconds=300, preload=(Act.__module__,)):
     limits = Limits(seconds, memory_bytes=300 << 20)
-    pool = WorkerPool(capacity, preload, cache_dir, limits, JobMetrics(CollectorRegistry()))
+    pool = WorkerPool(capacity, preload, Place(cache_dir), limits, JobMetrics(CollectorRegistry()))
     try:
         yield pool
     finally:
         await pool.close()
-
-
-async def begun(pool, task):
-    """Returns the running call and its worker."""
-    stages = asyncio.Queue()
-    call = asyncio.create_task(pool.run(task, stages.put_nowait))
-    while not (stage := await stages.get()).startswith(task.action):
-        continue
-    return call, psutil.Process(int(stage.split()[-1]))
 
 
 @pytest.mark.parametrize(

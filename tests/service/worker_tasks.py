@@ -1,5 +1,6 @@
 """Tasks that misbehave for real, in a module that a worker can import."""
 
+import asyncio
 import ctypes
 import os
 import signal
@@ -8,6 +9,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
+
+import psutil
 
 from graphkiln.errors import InvalidInput
 
@@ -54,3 +57,13 @@ class Act:
 
 def hang_holding_the_gil():
     ctypes.PyDLL(None).sleep(600)
+
+
+async def begun(runner, task, *offer):
+    """Returns the running call and its process, which it learns from the task's progress."""
+    stages = asyncio.Queue()
+    call = asyncio.create_task(runner.run(task, stages.put_nowait, *offer))
+    call.add_done_callback(lambda _: stages.put_nowait(None))
+    while not (stage := await stages.get() or str(call.result())).startswith(task.action):
+        continue
+    return call, psutil.Process(int(stage.split()[-1]))

@@ -8,7 +8,7 @@ from pathlib import Path
 import trustme
 
 from graphkiln_client.v1.kiln_pb2_grpc import KilnStub
-from tests.service.running import Server, channel_to, is_alive, rest_client, running_server
+from tests.service.running import Server, channel_to, rest_client, running_server
 
 ADA, BOB = "ada-0f3c9d2b7e6a41c58", "bob-93b1c07d5e2f48a6d"
 
@@ -51,16 +51,3 @@ def running_guarded(folder):
         running_server(folder / "cache", *flags, token=ADA, ca=ca, log=log) as server,
     ):
         yield Guarded(**vars(server), ca=ca, log=folder / "log")
-
-
-@contextlib.contextmanager
-def stopped_workers(server):
-    """Keeps a job running for as long as a test needs."""
-    workers = server.workers()
-    for worker in workers:
-        worker.suspend()
-    try:
-        yield
-    finally:
-        for worker in filter(is_alive, workers):
-            worker.resume()

@@ -14,7 +14,7 @@ from graphkiln_client import Client, ServiceUnavailable
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.service.graphs import layer, unique
 from tests.service.running import PATIENCE_SECONDS, eventually, running_server
-from tests.trust.guarded import ADA, stopped_workers
+from tests.trust.guarded import ADA
 
 Y = {"fetch": "y", "target": "none"}
 OPTIONS = pb.CompileOptions(fetches=["y"], targets=["none"])
@@ -29,7 +29,7 @@ def test_a_full_queue_says_when_to_retry_and_the_client_waits(guarded):
 
     guarded.compile(layer(2), **Y)
     with ThreadPoolExecutor() as threads, client() as patient, client(timeout=0.9) as hurried:
-        with stopped_workers(guarded):
+        with guarded.frozen_workers():
             guarded.compile(unique(layer(2)), **Y, wait="false")
             eventually(lambda: guarded.metric("graphkiln_running_tasks"))
             assert guarded.compile(layer(2), **Y)["cached"]
@@ -96,7 +96,7 @@ def test_headers_that_never_end_are_cut_off(guarded):
 
 def test_draining_finishes_background_work_and_refuses_new_work(tmp_path):
     with running_server(tmp_path, "--workers", "1", "--drain-seconds", "200") as server:
-        with stopped_workers(server):
+        with server.frozen_workers():
             started = server.compile(layer(2), **Y, wait="false")
             server.process.send_signal(signal.SIGTERM)
             eventually(lambda: server.rest.get("/readyz").status_code == 503)
@@ -112,7 +112,7 @@ def test_work_that_outlasts_the_drain_ends_with_an_error_to_retry(tmp_path):
     with (
         running_server(tmp_path, "--workers", "1", "--drain-seconds", "0.1") as server,
         ThreadPoolExecutor() as threads,
-        stopped_workers(server),
+        server.frozen_workers(),
     ):
         over_rest = threads.submit(server.post, layer(2), **Y)
         over_grpc = server.stub.Compile.future(pb.CompileRequest(content=layer(2), options=OPTIONS))

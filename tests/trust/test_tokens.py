@@ -13,7 +13,7 @@ from graphkiln.api.rpc import DESCRIPTOR
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.service.graphs import layer, unique
 from tests.service.running import channel_to, eventually
-from tests.trust.guarded import ADA, BOB, stopped_workers
+from tests.trust.guarded import ADA, BOB
 
 Y = {"fetch": "y", "policy": "all"}
 OPTIONS = pb.CompileOptions(fetches=["y"], policy="all")
@@ -110,7 +110,7 @@ def test_a_tenant_gets_the_same_answers_whatever_another_has_done(guarded, bob):
 
 def test_work_in_flight_cannot_be_seen_joined_or_cancelled_by_another_tenant(guarded, bob):
     graph = unique(layer(3))
-    with stopped_workers(guarded):
+    with guarded.frozen_workers():
         started = guarded.compile(graph, **Y, wait="false")
         eventually(lambda: guarded.metric("graphkiln_running_tasks"))
         path = f"/v1/compilations/{started['id']}"
@@ -154,7 +154,7 @@ def test_the_page_is_open_and_its_list_is_each_tenants_own(guarded, bob):
     with guarded.called_with(None) as stranger:
         assert stranger.rest.get("/").status_code == 200
     before = bob.rest.get("/v1/compilations").json()
-    with stopped_workers(guarded):
+    with guarded.frozen_workers():
         begun = guarded.compile(unique(layer(3)), **Y, wait=False, label="ada's")
         newest = guarded.rest.get("/v1/compilations").json()["compilations"][0]
         assert (newest["id"], newest["label"]) == (begun["id"], "ada's")

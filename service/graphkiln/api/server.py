@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -20,6 +19,7 @@ from graphkiln.api.rest.app import create_app
 from graphkiln.api.rest.http_protocol import BoundedHttp
 from graphkiln.api.service import Service
 from graphkiln.api.settings import Settings
+from graphkiln.api.signals import stop_signal
 from graphkiln.api.tls import Tls
 from graphkiln.api.tokens import Tokens
 from graphkiln.errors import InvalidInput, quoted
@@ -48,11 +48,8 @@ class _HttpServer(uvicorn.Server):
 
 async def serve(settings: Settings, announce: Callable[[str, str], None]) -> None:
     """Calls `announce` with the REST and gRPC addresses once both accept connections."""
-    loop = asyncio.get_running_loop()
-    loop.set_default_executor(ThreadPoolExecutor(_STORE_THREADS))
-    stopping = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, stopping.set)
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_STORE_THREADS))
+    stopping = stop_signal()
 
     check_settings(settings)
     tokens = Tokens.read(settings.tokens) if settings.tokens else None

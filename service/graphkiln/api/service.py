@@ -49,7 +49,7 @@ class _Shared:
         store = Store(settings.place)
         self.engine = make_engine(settings, metrics)
         self.cache = Cache(
-            store, settings.cache_size, self.engine, metrics, sweeps=not settings.scheduler
+            store, settings.cache_size, self.engine, metrics, in_fleet=bool(settings.scheduler)
         )
         self.services: dict[str, Service] = {}
         # Now, while the files on disk are those that the workers will import.
@@ -72,12 +72,11 @@ class Service:
         self._awaited_targets = [CPU] if settings.scheduler else []
         self._cache = self._shared.cache.for_tenant(tenant)
         self._engine = self._cache.engine
-        metrics = self._cache.metrics
-        self.executables = Executables(self._cache, self._engine, metrics)
-        self._builder = Builder(self._cache, self._engine, self.executables, metrics)
-        self._functions = Functions(self._cache, self._engine)
+        self.executables = Executables(self._cache)
+        self._builder = Builder(self._cache, self.executables)
+        self._functions = Functions(self._cache)
         self._hints = Hints(self._cache)
-        self.compilations = Compilations(self._builder, self._hints, metrics)
+        self.compilations = Compilations(self._cache, self._builder, self._hints)
         self._shared.services[tenant] = self
 
     def for_tenant(self, name: str) -> "Service":
@@ -180,11 +179,10 @@ class Service:
         check_digest(hint)
         return await self._hints.recall(hint)
 
-    async def graph_digest(self, compilation_id: str, as_text: bool) -> str:
-        digest = (await self.compilations.result(compilation_id)).graph_digest
-        return await self._builder.graph_text(digest) if as_text else digest
+    async def graph_digest(self, compilation_id: str) -> str:
+        return (await self.compilations.result(compilation_id)).graph_digest
 
-    async def dump_digest(self, compilation_id: str, index: int, after: bool, as_text: bool) -> str:
+    async def dump_digest(self, compilation_id: str, index: int, after: bool) -> str:
         """The graph before or after the pass at `index`."""
         passes = (await self.compilations.result(compilation_id)).passes
         if not 0 <= index < len(passes):
@@ -194,7 +192,11 @@ class Service:
         digest = passes[index].after_digest if after else passes[index].before_digest
         if not digest:
             raise NotFound("There is no graph before it is read.")
-        return await self._builder.graph_text(digest) if as_text else digest
+        return digest
+
+    async def text_digest(self, graph_digest: str) -> str:
+        """Of a stored graph's text form."""
+        return await self._builder.graph_text(graph_digest)
 
     async def specialize(self, request: kiln_pb2.SpecializeRequest) -> kiln_pb2.SpecializeResponse:
         check_digest(request.function_digest)

@@ -8,11 +8,10 @@ from typing import TypeVar
 from graphkiln.errors import KilnError
 from graphkiln.jobs import keys, records, tasks
 from graphkiln.jobs.cache import Cache
-from graphkiln.jobs.engine import Engine, Progress
+from graphkiln.jobs.engine import Progress
 from graphkiln.jobs.executables import Executables
 from graphkiln.jobs.failures import Overloaded, describe, is_passing
 from graphkiln.jobs.layouts import stacking_of
-from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.programs import Program, programs_of, wanted_executables
 from graphkiln.jobs.records import Products
 from graphkiln.jobs.results import Result
@@ -25,21 +24,19 @@ _Result = TypeVar("_Result", kiln_pb2.Compilation, kiln_pb2.SpecializeResponse)
 
 
 class Builder:
-    def __init__(
-        self, cache: Cache, engine: Engine, executables: Executables, metrics: JobMetrics
-    ) -> None:
-        self.cache = cache
+    def __init__(self, cache: Cache, executables: Executables) -> None:
+        self._cache = cache
         self._store = cache.store
-        self._engine = engine
+        self._engine = cache.engine
         self._executables = executables
-        self._metrics = metrics
+        self._metrics = cache.metrics
         self._rewrites: SingleFlight[kiln_pb2.Compilation] = SingleFlight()
 
     async def compile(
         self, key: str, submission: Submission, progress: Progress
     ) -> kiln_pb2.Compilation:
         options = submission.options
-        async with self.cache.answering():
+        async with self._cache.answering():
             result = await self._rewrite(submission, progress)
             programs = programs_of(result, options.layout)
             started = time.monotonic()
@@ -72,11 +69,11 @@ class Builder:
         task = tasks.SpecializeCluster(key, request.SerializeToString())
 
         async def make() -> bytes:
-            await self.cache.require_input(request.function_digest)
+            await self._cache.require_input(request.function_digest)
             return await self._engine.run(task)
 
-        async with self.cache.answering():
-            lowering = await self.cache.find_or_make(
+        async with self._cache.answering():
+            lowering = await self._cache.find_or_make(
                 key, lambda: task.find(self._store), make, "specialization"
             )
             result = kiln_pb2.SpecializeResponse.FromString(lowering.value)
@@ -94,8 +91,8 @@ class Builder:
     async def graph_text(self, graph_digest: str) -> str:
         """Returns the digest of the graph's text form."""
         task = tasks.PrintGraph(graph_digest)
-        async with self.cache.answering():
-            record = await self.cache.find_or_make(
+        async with self._cache.answering():
+            record = await self._cache.find_or_make(
                 task.key, lambda: task.find(self._store), lambda: self._engine.run(task)
             )
         return record.value.decode()
@@ -151,7 +148,7 @@ class Builder:
                     return await self._executables.get(programs[cluster].order(route, extras))
             except KilnError as error:
                 # In a fleet, the same call soon succeeds elsewhere, so half a result is no help.
-                if isinstance(error, Overloaded) or (self.cache.in_fleet and is_passing(error)):
+                if isinstance(error, Overloaded) or (self._cache.in_fleet and is_passing(error)):
                     raise
                 return error
             finally:

@@ -31,14 +31,20 @@ class Record(NamedTuple):
 
 class Cache:
     def __init__(
-        self, store: Store, max_bytes: int, engine: Engine, metrics: JobMetrics, sweeps: bool = True
+        self,
+        store: Store,
+        max_bytes: int,
+        engine: Engine,
+        metrics: JobMetrics,
+        *,
+        in_fleet: bool = False,
     ) -> None:
-        """Without `sweeps` it is one of a fleet's, whose workers keep the store under its size."""
+        """In a fleet, it is the workers who keep the store under its size."""
         store.on_damage = metrics.corrupt_entries.inc
         self.store = store
         self.engine = engine
         self.metrics = metrics
-        self.in_fleet = not sweeps
+        self.in_fleet = in_fleet
         self.tenant = ""
         self.results: Recent[Result] = Recent(_MOST_RECENT_ITEMS, _MOST_RECENT_BYTES)
         """By tenant and request key."""

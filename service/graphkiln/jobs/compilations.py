@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from graphkiln.errors import NotFound, quoted
 from graphkiln.jobs import keys, notes
 from graphkiln.jobs.builder import Builder
+from graphkiln.jobs.cache import Cache
 from graphkiln.jobs.failures import JobError
 from graphkiln.jobs.hints import Hints
 from graphkiln.jobs.history import History
 from graphkiln.jobs.job import Job
-from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.recent import Recent
 from graphkiln.jobs.results import Results
 from graphkiln.jobs.submission import LONGEST_LABEL, Submission
@@ -28,15 +28,15 @@ _MOST_LOOKUPS_FOR_LISTS = 4
 class Compilations:
     """An id is a request key, so a stored result is found by it even after a restart."""
 
-    def __init__(self, builder: Builder, hints: Hints, metrics: JobMetrics) -> None:
+    def __init__(self, cache: Cache, builder: Builder, hints: Hints) -> None:
         self._hints = hints
         self._builder = builder
-        self._cache = builder.cache
-        self._results = Results(builder.cache)
-        self._history = History(builder.cache.store)
+        self._cache = cache
+        self._results = Results(cache)
+        self._history = History(cache.store)
         self._listing = asyncio.Semaphore(_MOST_LOOKUPS_FOR_LISTS)
-        self._lookups = metrics.cache_lookups
-        self._seconds_saved = metrics.compile_seconds_saved
+        self._lookups = cache.metrics.cache_lookups
+        self._seconds_saved = cache.metrics.compile_seconds_saved
         self._running: dict[str, Job] = {}
         self._heartbeats: set[asyncio.Task[None]] = set()
         self._failed: Recent[Compilation] = Recent(_MOST_FAILURES_KEPT)

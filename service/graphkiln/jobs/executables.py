@@ -11,9 +11,7 @@ from graphkiln.compiler.stacking import Stacking
 from graphkiln.errors import KilnError
 from graphkiln.jobs import keys, records, tasks
 from graphkiln.jobs.cache import Cache
-from graphkiln.jobs.engine import Engine
 from graphkiln.jobs.failures import describe, is_passing
-from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.recent import Recent
 from graphkiln.jobs.records import Products
 from graphkiln.jobs.routes import Route
@@ -46,11 +44,11 @@ class Order:
 
 
 class Executables:
-    def __init__(self, cache: Cache, engine: Engine, metrics: JobMetrics) -> None:
+    def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._store = cache.store
-        self._engine = engine
-        self._metrics = metrics
+        self._engine = cache.engine
+        self._metrics = cache.metrics
         self._replacing: dict[str, asyncio.Task[None]] = {}
         # Nobody waits for a replacement, so a backlog of them must not fill the GPUs' queue.
         self._replacement_turn = asyncio.Lock()

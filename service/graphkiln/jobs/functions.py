@@ -7,17 +7,16 @@ from graphkiln.compiler.builds import Build
 from graphkiln.inspection.stages import FROM_STABLEHLO, OPTIMIZED
 from graphkiln.jobs import keys, tasks
 from graphkiln.jobs.cache import Cache, Record
-from graphkiln.jobs.engine import Engine
 from graphkiln.jobs.routes import Route
 from graphkiln.options import Options
 from graphkiln_client.v1 import kiln_pb2
 
 
 class Functions:
-    def __init__(self, cache: Cache, engine: Engine) -> None:
+    def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._store = cache.store
-        self._engine = engine
+        self._engine = cache.engine
 
     async def inspect(
         self,

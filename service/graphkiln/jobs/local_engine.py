@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from graphkiln.compiler.fingerprints import autotuned_fingerprint, fingerprint
 from graphkiln.compiler.targets import TARGETS, missing_packages
@@ -20,7 +19,7 @@ class LocalEngine:
     def __init__(
         self,
         workers: int,
-        place: Path | Place,
+        place: Place,
         limits: Limits,
         metrics: JobMetrics,
         *,
@@ -42,7 +41,7 @@ class LocalEngine:
             self._by_offer[Offer(target, fingerprint(target), workers)] = self._general
             for card in sorted({each.name for each in devices if each.target == target}):
                 gpus = [each.uuid for each in devices if each.name == card]
-                pool = WorkerPool(len(gpus), tasks.GPU_MODULES, place, limits, metrics, gpus)
+                pool = WorkerPool(len(gpus), tasks.COMPILER_MODULES, place, limits, metrics, gpus)
                 offer = Offer(target, autotuned_fingerprint(target, card), len(gpus), card)
                 self._by_offer[offer] = pool
                 self._gpu_pools.append(pool)

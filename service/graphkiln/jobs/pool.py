@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from graphkiln.jobs.engine import Progress, Task
@@ -39,7 +38,7 @@ class WorkerPool:
         self,
         capacity: int,
         preload: Sequence[str],
-        place: Path | Place,
+        place: Place,
         limits: Limits,
         metrics: JobMetrics,
         gpus: Sequence[str] = (),

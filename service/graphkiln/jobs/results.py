@@ -73,9 +73,6 @@ class Results:
         if result is None or result.lacking:
             recent.drop(name)
         else:
-            # The same object, so that its JSON need not be made again.
-            if (earlier := recent.get(name)) and earlier.compilation == result.compilation:
-                result.compilation = earlier.compilation
             recent.put(name, result, result.compilation.ByteSize())
         return note, result
 

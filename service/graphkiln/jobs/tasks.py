@@ -21,8 +21,8 @@ from graphkiln_client.v1 import kiln_pb2
 
 HEAVY_MODULES = ("graphkiln.pipeline", "graphkiln.compiler.xla", "graphkiln.ir.files", __name__)
 """What a warm worker has already imported."""
-GPU_MODULES = ("graphkiln.compiler.xla", __name__)
-"""The same for a GPU worker, which only compiles and needs no TensorFlow."""
+COMPILER_MODULES = ("graphkiln.compiler.xla", __name__)
+"""The same for a worker that only compiles, and so needs no TensorFlow."""
 SECONDS_BEFORE_TUNING_AGAIN = 3600
 
 

@@ -14,7 +14,6 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from multiprocessing import forkserver, resource_tracker
 from multiprocessing.context import ForkServerContext
-from pathlib import Path
 
 import psutil
 from pebble import ProcessExpired, ProcessPool
@@ -58,7 +57,7 @@ class Worker:
     def __init__(
         self,
         preload: Sequence[str],
-        place: Path | Place,
+        place: Place,
         limits: Limits,
         warm_up: Callable[[], None] | None,
         gpu: str = "",

@@ -58,7 +58,7 @@ def load(modules: Sequence[str], warm_up: Callable[[], None] | None) -> int:
     return os.getpid()
 
 
-def run(task: Task, place: Path | Place, request_id: str) -> Outcome:
+def run(task: Task, place: Place, request_id: str) -> Outcome:
     logs.request_id.set(request_id)
     outcome = Outcome()
     store = None

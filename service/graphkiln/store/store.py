@@ -13,11 +13,10 @@ from typing import IO, Self, TypeVar
 from graphkiln.errors import NotFound
 from graphkiln.store.digests import check_digest, digest_of, is_digest, timed_key
 from graphkiln.store.objects import UPLOADS, Objects, Stamp, StoreUnavailable, reporting_io_errors
-from graphkiln.store.places import FORMAT_VERSION, Place, tenant_prefix
+from graphkiln.store.places import Place, tenant_prefix
 
 __all__ = [
     "CHUNK_BYTES",
-    "FORMAT_VERSION",
     "Place",
     "Store",
     "StoreUnavailable",

@@ -7,9 +7,9 @@ from typing import Any
 from distributed import Scheduler
 from distributed.comm.addressing import unparse_host_port
 
-from graphkiln.api.fleet.process import stop_signal
 from graphkiln.api.fleet.security import check_private, security_of
 from graphkiln.api.settings import SchedulerSettings
+from graphkiln.api.signals import stop_signal
 from graphkiln.jobs.failures import JobError
 from graphkiln.jobs.fleet.dask_setup import configure_dask
 

@@ -11,9 +11,9 @@ from distributed.comm.addressing import unparse_host_port
 from prometheus_client import CollectorRegistry
 
 from graphkiln.api.fleet.probes import serve_probes
-from graphkiln.api.fleet.process import WILDCARDS, stop_signal
 from graphkiln.api.fleet.security import check_private, security_of
 from graphkiln.api.settings import WorkerSettings
+from graphkiln.api.signals import stop_signal
 from graphkiln.errors import InvalidInput
 from graphkiln.jobs import keys, tasks
 from graphkiln.jobs.devices import Device, find_devices
@@ -30,6 +30,7 @@ from graphkiln.store.sweeper import sweep_if_due
 _POLL_SECONDS = 0.1
 _SWEEP_SECONDS = 30
 _QUIET_WAIT_SECONDS = 15
+_WILDCARDS = ("0.0.0.0", "::")
 
 _log = logging.getLogger(__name__)
 
@@ -86,7 +87,7 @@ class _Member:
             metrics,
             targets=settings.target if "compile" in settings.role else None,
             devices=devices,
-            preload=tasks.HEAVY_MODULES if self._rewrites else tasks.GPU_MODULES,
+            preload=tasks.HEAVY_MODULES if self._rewrites else tasks.COMPILER_MODULES,
         )
         store = Store(settings.place)
         store.on_damage = metrics.corrupt_entries.inc
@@ -153,7 +154,7 @@ class _Member:
         return Worker(
             settings.scheduler,
             # With no host, Dask takes the address from which it reaches the scheduler.
-            host=None if settings.host in WILDCARDS else unparse_host_port(settings.host),
+            host=None if settings.host in _WILDCARDS else unparse_host_port(settings.host),
             port=settings.port,
             security=self._security,
             nthreads=self._engine.capacity,

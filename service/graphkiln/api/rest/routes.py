@@ -17,7 +17,6 @@ from graphkiln.api.rest.openapi import PROBLEM, RETRY, json_content
 from graphkiln.api.rest.queries import CompileQuery, ExtractQuery, GraphQuery, InspectQuery
 from graphkiln.api.rest.rendering import JsonRenderer
 from graphkiln.api.rest.serving import served_route, service_of, while_connected
-from graphkiln.api.service import Service
 from graphkiln.errors import InvalidInput
 from graphkiln_client.v1 import kiln_pb2
 
@@ -74,14 +73,12 @@ def api_routes(calls: Calls) -> APIRouter:
     @router.get("/compilations/{id}", name="GetCompilation", responses={200: _COMPILATION})
     async def get_compilation(request: Request, id: str) -> Response:
         """Returns a compilation as it is now."""
-        service = service_of(request)
-        return await answer(await service.compilations.get(id))
+        return await answer(await service_of(request).compilations.get(id))
 
     @router.delete("/compilations/{id}", name="CancelCompilation", responses={200: _COMPILATION})
     async def cancel_compilation(request: Request, id: str) -> Response:
         """Withdraws one `wait=false` request. The work stops unless another still wants it."""
-        service = service_of(request)
-        return await answer(await service.compilations.cancel(id))
+        return await answer(await service_of(request).compilations.cancel(id))
 
     @router.get(
         "/compilations/{id}/graph",
@@ -92,10 +89,7 @@ def api_routes(calls: Calls) -> APIRouter:
     async def get_graph(request: Request, id: str) -> Response:
         """Returns the rewritten GraphDef."""
         query = GraphQuery.read(request.query_params)
-        service = service_of(request)
-        as_text = query.format == "text"
-        digest = await while_connected(request, service.graph_digest(id, as_text))
-        return await _blob(service, digest, "text/plain" if as_text else _BINARY)
+        return await _graph(request, await service_of(request).graph_digest(id), query)
 
     @router.get(
         "/compilations/{id}/passes/{index}/{side}",
@@ -108,17 +102,13 @@ def api_routes(calls: Calls) -> APIRouter:
     ) -> Response:
         """Returns the GraphDef before or after one of the passes of a `dump_passes` request."""
         query = GraphQuery.read(request.query_params)
-        service = service_of(request)
-        as_text = query.format == "text"
-        work = service.dump_digest(id, index, side == "after", as_text)
-        digest = await while_connected(request, work)
-        return await _blob(service, digest, "text/plain" if as_text else _BINARY)
+        digest = await service_of(request).dump_digest(id, index, side == "after")
+        return await _graph(request, digest, query)
 
     @router.get("/blobs/{digest}", name="DownloadBlob", responses={200: _FILE})
     async def download_blob(request: Request, digest: str) -> Response:
-        """Returns an artifact."""
-        service = service_of(request)
-        return await _blob(service, digest, _BINARY)
+        """Returns an artifact, a graph or a drawing."""
+        return await _blob(request, digest, _BINARY)
 
     @router.post(
         "/specializations",
@@ -190,7 +180,14 @@ async def _upload(request: Request) -> str:
     return await service.upload(read_body(request, service.max_input_bytes), inline=True)
 
 
-async def _blob(service: Service, digest: str, media_type: str) -> Response:
-    size, chunks = await service.download(digest)
+async def _graph(request: Request, digest: str, query: GraphQuery) -> Response:
+    if query.format == "binary":
+        return await _blob(request, digest, _BINARY)
+    printed = await while_connected(request, service_of(request).text_digest(digest))
+    return await _blob(request, printed, "text/plain")
+
+
+async def _blob(request: Request, digest: str, media_type: str) -> Response:
+    size, chunks = await service_of(request).download(digest)
     headers = {"Content-Length": str(size), "X-Content-Type-Options": "nosniff"}
     return StreamingResponse(chunks, headers=headers, media_type=media_type)

@@ -1,9 +1,7 @@
-"""What the scheduler's process and a worker's have in common."""
+"""How a server, a scheduler and a worker learn that they are to stop."""
 
 import asyncio
 import signal
-
-WILDCARDS = ("0.0.0.0", "::")
 
 
 def stop_signal() -> asyncio.Event:
