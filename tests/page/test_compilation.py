@@ -140,6 +140,19 @@ def test_the_keyboard_and_a_double_click_fold_and_unfold(page, server, compilati
     assert "open" in browser.box_titled(page, "cluster_0")["classes"]
 
 
+def test_a_longer_list_of_clusters_keeps_the_chosen_one(page, server, compilation):
+    first = compilation["report"]["clusters"][0]
+    clusters = [{**first, "name": f"cluster_{number}"} for number in range(200)]
+    many = {**compilation, "report": {**compilation["report"], "clusters": clusters}}
+    page.route(f"**/compilations/{many['id']}", lambda route: route.fulfill(json=many))
+    page.goto(f"{server.http}/#{many['id']}/clusters/cluster_70")
+    heading = page.get_by_role("region", name="Cluster").get_by_role("heading", level=2)
+    expect(heading).to_have_text("cluster_70")
+    page.get_by_role("button", name=re.compile("^cluster_3 ")).click()
+    page.get_by_role("button", name="more…").click()
+    assert heading.inner_text() == "cluster_3"
+
+
 def test_a_long_text_is_shown_a_page_at_a_time(page, server, compilation):
     text = "a" * 4_950_000 + "the end"
     for digest in (each["digest"] for each in compilation["artifacts"]):

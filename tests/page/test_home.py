@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from graphkiln.cli.request import input_format_of
 from graphkiln.errors import InvalidInput
 from graphkiln.ir.graph import Graph
+from graphkiln.options import INPUT_FORMATS, POLICIES, SEMANTICS, Options
+from graphkiln.pass_list import FORMS
 from graphkiln.pipeline import growth
 from tests.page import browser
 from tests.service.graphs import layer, node, placeholder, two_clusters, unique
@@ -46,6 +49,15 @@ def test_a_dropped_file_takes_its_format_from_its_name(page, server):
     page.dispatch_event("main", "drop", {"dataTransfer": dropped})
     assert browser.boxes(page)
     expect(page).to_have_title(f"{file.name} · graphkiln")
+
+
+def test_the_form_has_the_services_choices_and_the_commands_rule_for_names(page, server):
+    page.goto(server.http)
+    for name, choices in {"form": FORMS, "policy": POLICIES, "semantics": SEMANTICS}.items():
+        usual, *others = page.locator(f"select[name={name}] option").all_text_contents()
+        assert (usual, {usual, *others}) == (getattr(Options, name), set(choices))
+    for name in ("graph", "a.ckpt.META", *(f"a.{each}.pbtxt" for each in INPUT_FORMATS)):
+        assert page.evaluate("name => inputFormatOf(name)", name) == input_format_of(Path(name))
 
 
 def test_options_reach_the_service(page, server):
@@ -94,6 +106,14 @@ def test_progress_is_shown_and_can_be_cancelled(page, server):
     page.get_by_role("button", name="Cancel").click()
     expect(page.get_by_text("The compilation was cancelled")).to_be_visible()
     assert server.state(compilation) == "cancelled"
+
+
+def test_cancelling_says_when_queued_work_is_still_wanted(page, server):
+    queued = {"id": "0" * 64, "state": "queued", "stage": ""}
+    page.route(f"**/compilations/{queued['id']}", lambda route: route.fulfill(json=queued))
+    page.goto(f"{server.http}/#{queued['id']}")
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_text("the work goes on")).to_be_visible()
 
 
 def test_dumps_that_are_too_large_are_left_out(page, server, monkeypatch):

@@ -2,6 +2,7 @@
 "use strict";
 
 const POLL_MILLISECONDS = 300;
+const UNFINISHED = ["queued", "running"];
 
 function progressCard(status, cancel) {
   return h(
@@ -47,14 +48,15 @@ async function untilEnded(id, page, signal) {
       ({ state }) =>
         fill(
           remark,
-          state === "running" && notice("Another request still wants it, so the work goes on."),
+          UNFINISHED.includes(state) &&
+            notice("Another request still wants it, so the work goes on."),
         ),
       (error) => fill(remark, problem(error.message)),
     ),
   );
   for (;;) {
     const compilation = await service.compilation(id, signal);
-    if (!["queued", "running"].includes(compilation.state)) return compilation;
+    if (!UNFINISHED.includes(compilation.state)) return compilation;
     const words = compilation.stage || compilation.state;
     if (stage.textContent !== words) stage.textContent = words;
     if (!card.isConnected) fill(page, card);

@@ -24,9 +24,9 @@ function clustersTab(result, chosenName) {
     return chooser;
   }
 
-  const list = h("nav.column", { ariaLabel: "Clusters" }, longList("ul.plain", clusters, entry));
-  if (!details.hasChildNodes()) fill(details, clusterDetails(chosen, result));
-  return h("div.columns", list, details);
+  // The first batch has to reach the chosen one, whose entry shows it.
+  const list = longList("ul.plain", clusters, entry, clusters.indexOf(chosen) + LIST_BATCH);
+  return h("div.columns", h("nav.column", { ariaLabel: "Clusters" }, list), details);
 }
 
 function clusterDetails(cluster, { compilation, source }) {
