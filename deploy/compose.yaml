@@ -26,7 +26,7 @@ x-part: &part
   security_opt: ["no-new-privileges:true"]
   secrets: [cluster-ca, cluster-cert, cluster-key]
 
-# Dask's parts tell each other the address that they bind, so it cannot be 0.0.0.0.
+# Dask's parts tell each other the address that they bind, so each binds its container's own.
 x-at-own-address: &at-own-address
   [sh, -c, 'GRAPHKILN_HOST=$$(hostname -i) exec graphkiln "$$@"', graphkiln]
 

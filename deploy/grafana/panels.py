@@ -302,7 +302,7 @@ COMPILER = Board(
             ),
             Chart(
                 "Host ops by reason",
-                "docs/rewrite.md says what helps with each.",
+                "docs/reasons.md says what helps with each.",
                 "ops",
                 {"{{reason}}": rate("host_ops_total", "reason") + " > 0"},
             ),

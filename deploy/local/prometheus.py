@@ -9,17 +9,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 ALERTS = Path(__file__).resolve().parents[1] / "prometheus/alerts.yml"
+_INTERVAL = "1s"
 
 
 @contextlib.contextmanager
-def running_prometheus(
-    folder: Path, jobs: Mapping[str, Sequence[str]], interval: str = "1s"
-) -> Iterator[str]:
+def running_prometheus(folder: Path, jobs: Mapping[str, Sequence[str]]) -> Iterator[str]:
     """Scrapes each job's HOST:PORT targets, and yields its URL once it answers queries."""
     folder.mkdir(parents=True, exist_ok=True)
     config, log = folder / "prometheus.yml", folder / "prometheus.log"
     settings = {
-        "global": {"scrape_interval": interval, "evaluation_interval": interval},
+        "global": {"scrape_interval": _INTERVAL, "evaluation_interval": _INTERVAL},
         "rule_files": [str(ALERTS)],
         "scrape_configs": [
             {"job_name": job, "static_configs": [{"targets": list(targets)}]}

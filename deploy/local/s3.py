@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import httpx
@@ -23,29 +24,29 @@ _PATIENCE_SECONDS = 180
 class S3:
     url = f"s3://{BUCKET}/{PREFIX}"
 
-    def __init__(self, folder):
-        self.folder = Path(folder)
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._ports = _free_ports(8)
         self.endpoint = f"http://127.0.0.1:{self._ports[0]}"
         self.environment = self._variables("worker")
         """May do anything."""
         self.front_environment = self._variables("front")
         """May read everything, and write only uploads."""
-        self.process = None
+        self.process: subprocess.Popen[bytes] | None = None
 
-    def objects(self, identity="worker"):
+    def objects(self) -> S3Store:
         """The store's objects, by their paths under `v1/`."""
         return S3Store(
             BUCKET,
             prefix=f"{PREFIX}/v1",
             endpoint=self.endpoint,
-            access_key_id=identity,
-            secret_access_key=f"{identity}-secret",
+            access_key_id=self.environment["AWS_ACCESS_KEY_ID"],
+            secret_access_key=self.environment["AWS_SECRET_ACCESS_KEY"],
             client_options={"allow_http": True, "timeout": "10s"},
             retry_config={"max_retries": 0},
         )
 
-    def start(self):
+    def start(self) -> None:
         """Also after `kill`, with the same data and address."""
         self.folder.mkdir(parents=True, exist_ok=True)
         keys = {name: (name, f"{name}-secret") for name in ("worker", "front")}
@@ -73,21 +74,22 @@ class S3:
                 raise RuntimeError((self.folder / "log").read_text()[-3000:])
             time.sleep(0.2)
 
-    def kill(self):
+    def kill(self) -> None:
         if self.process is not None:
             self.process.kill()
             self.process.wait()
 
     @contextlib.contextmanager
-    def frozen(self):
+    def frozen(self) -> Iterator[None]:
         """Connections open, and nothing answers."""
+        assert self.process is not None
         self.process.send_signal(signal.SIGSTOP)
         try:
             yield
         finally:
             self.process.send_signal(signal.SIGCONT)
 
-    def _works(self):
+    def _works(self) -> bool:
         try:
             # A folder of the filer's is a bucket.
             filer = f"http://127.0.0.1:{self._ports[3]}"
@@ -101,7 +103,7 @@ class S3:
             return False
         return True
 
-    def _variables(self, identity):
+    def _variables(self, identity: str) -> dict[str, str]:
         return {
             "AWS_ENDPOINT": self.endpoint,
             "AWS_REGION": "us-east-1",
@@ -111,7 +113,7 @@ class S3:
 
 
 @contextlib.contextmanager
-def running_s3(folder):
+def running_s3(folder: Path) -> Iterator[S3]:
     s3 = S3(folder)
     try:
         s3.start()
@@ -120,7 +122,7 @@ def running_s3(folder):
         s3.kill()
 
 
-def _free_ports(count):
+def _free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as stack:
         held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [each.getsockname()[1] for each in held]
