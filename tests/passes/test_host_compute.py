@@ -76,6 +76,16 @@ def test_clusters_that_a_later_pass_inlines_are_gone(last, fetches):
         assert_same(result, picture)
 
 
+def test_a_cluster_whose_call_has_been_inlined_by_rearranging_is_left_alone():
+    picture = """
+        v = VarHandleOp(); x = Placeholder(); r = ReadVariableOp(v); a = Mul(r, x)
+        y = AsString(a, ^r)
+    """
+    passes = ("expand", "forward-handles", "guards", "cluster", "functions", "rearrange-arguments")
+    result = pictures.run(picture, *passes, "host-compute")
+    assert_same(result, picture, variables={"v": X})
+
+
 def test_a_dynamic_shape_stays_on_the_host():
     picture = """
         x = Placeholder(); a = Neg(x); u = Unique(a); k = Const([0]); s = Sum(u, k); y = Exp(s)

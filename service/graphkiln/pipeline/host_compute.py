@@ -37,8 +37,6 @@ class _Joiner:
         self._work = work
         self._parts = parts
         self._table = table = work.inference.table
-        for call, part in parts.items():
-            table[call] = tuple(map(part.table.of, part.cluster.subgraph.outputs))
         self._clustering = Clustering(work.graph, table, work.checker, work.options.policy)
         self._roles = Roles(work, self._device)
         self._absorbed: set[Node] = set()
