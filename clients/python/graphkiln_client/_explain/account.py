@@ -39,7 +39,7 @@ class Group:
     clusters_before: list[str]
     clusters_after: list[str]
     crossing_bytes: int | None
-    """None if the service is too old to measure it."""
+    """None if the report has no groups of its own."""
     unsized_tensor_count: int
     flops: float
     consequences: list[int]

@@ -67,7 +67,7 @@ def _group(group: report_pb2.HostGroup, report: report_pb2.Report) -> Group:
 
 
 def _unranked_groups(report: report_pb2.Report) -> list[report_pb2.HostGroup]:
-    """An older service sends only the host ops."""
+    """An older service sends only the host ops, and so does one whose grouping failed."""
     groups: dict[tuple[object, str], report_pb2.HostGroup] = {}
     for position, op in enumerate(report.host_ops):
         frame = sources.own_frame(op.stack)

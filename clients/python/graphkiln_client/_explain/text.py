@@ -72,7 +72,7 @@ def _summary(account: Account) -> Iterator[str]:
         + (", the costliest first." if is_ranked and len(account.groups) > 1 else ".")
     )
     if not is_ranked:
-        yield "This report is from an older service, which gives no costs and no cures."
+        yield "There are no costs and no cures: the service is older, or could not group the ops."
     if not any(group.source for group in account.groups):
         yield "For source lines, save the graph with its stack traces."
 
