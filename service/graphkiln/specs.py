@@ -68,6 +68,11 @@ class Spec:
         shape = None if dimensions is None else _parse_shape(dimensions, text)
         return cls(dtypes.BY_NAME[dtype], shape, bool(resource))
 
+    @property
+    def tensor_dtype(self) -> int:
+        """Of the tensor that is passed: for a variable, its handle."""
+        return dtypes.RESOURCE if self.is_variable else self.dtype
+
     def __str__(self) -> str:
         text = ("resource:" if self.is_variable else "") + dtypes.name(self.dtype)
         if self.shape is None:

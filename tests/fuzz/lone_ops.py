@@ -5,10 +5,10 @@ import random
 
 from graphkiln import dtypes
 from graphkiln.ir import attrs, ops, protos
+from graphkiln.ir.node_lists import add_node
 from graphkiln.ir.values import Value
 from graphkiln.options import Options
 from graphkiln.tf_bridge.definitions import op_registry
-from graphkiln.tf_bridge.scopes import add_node
 from tests.fuzz.mutation import Request
 
 INTEGERS = (1, 1, 1, 2, 2, 2, 3, 0, 0, -1, -1, -3, 2**31 - 1, -(2**31))

@@ -11,13 +11,13 @@ from graphkiln import dtypes
 from graphkiln.errors import InvalidInput
 from graphkiln.inspection.function import inspect_function
 from graphkiln.ir import protos
+from graphkiln.ir.node_lists import add_node
 from graphkiln.options import Options
 from graphkiln.pass_list import FORMS
 from graphkiln.pipeline import rewrite, specialize
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge import definitions, evaluation, lowering, mlir
 from graphkiln.tf_bridge.allowed_ops import ALLOWED_OPS
-from graphkiln.tf_bridge.scopes import add_node
 from tests.fuzz.effects import EFFECTS, Tripwires, graph_with
 from tests.fuzz.uploads import FUNCTION, GRAPH, blob, like_a_cluster
 from tests.service.graphs import layer, node, placeholder

@@ -64,6 +64,15 @@ def test_a_missing_shape_is_named_and_no_old_executable_stays(server, compile_gr
     assert not list(tmp_path.glob("out/artifacts/*.executable"))
 
 
+def test_an_input_in_the_place_of_the_result_is_kept(server, command, tmp_path):
+    (tmp_path / "graph.pb").write_bytes(layer(3))
+    done = command("compile", "graph.pb", *Y, "--server", server.grpc, "-o", ".")
+    (kept,) = tmp_path.glob("graph.input-*.pb")
+    assert kept.name in done.stderr
+    assert kept.read_bytes() == layer(3)
+    assert b"XlaLaunch" in (tmp_path / "graph.pb").read_bytes()
+
+
 def test_a_bad_graph_is_one_line_of_error(server, compile_graph, tmp_path):
     result = compile_graph(layer(3), "--fetch", "prodcut", "--server", server.grpc, "-o", "out")
     assert result.returncode == 1

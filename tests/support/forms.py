@@ -15,9 +15,9 @@ import tensorflow as tf
 
 from graphkiln.ir import protos
 from graphkiln.ir.files import read_input
+from graphkiln.ir.node_lists import scopes_of
 from graphkiln.pipeline import rewrite
 from graphkiln.tf_bridge.runner import LoadedGraph, Raised
-from graphkiln.tf_bridge.scopes import scopes_of
 from graphkiln.verify.fallback import never_compiling
 from graphkiln.verify.graphs import GraphIndex
 from tests.support.functions import assert_same_steps, load_function

@@ -24,7 +24,7 @@ def argument_facts(graph: Graph, options: Options, inference: Inference) -> list
         )
     for position, (arg, spec) in enumerate(zip(graph.args, given, strict=True)):
         limits.check_shape(spec.shape, f"Argument {position}, {quoted(arg.name)},")
-        if arg.dtypes[0] != (dtypes.RESOURCE if spec.is_variable else spec.dtype):
+        if arg.dtypes[0] != spec.tensor_dtype:
             raise InvalidInput(
                 f"Argument {position}, {quoted(arg.name)}, is {dtypes.name(arg.dtypes[0])}, "
                 f"but its spec is {spec}."

@@ -59,8 +59,19 @@ def compile(request: Request, output: Path, extras: tuple[str, ...], gpu: str) -
     """
     request = replace(request, options=replace(request.options, artifacts=extras))
     with compiled(request, gpu) as result:
+        _spare_input(request.file, output)
         _write(result, output)
     _summarize(result.compilation, output)
+
+
+def _spare_input(file: Path, output: Path) -> None:
+    """The copy is named after its content, so a second run cannot overwrite the first one's."""
+    written = output / "graph.pb"
+    if written.exists() and written.samefile(file):
+        content = file.read_bytes()
+        copy = output / f"graph.input-{digest_of(content)[:8]}.pb"
+        copy.write_bytes(content)
+        _warn(f"the result replaces the input, which is kept as {click.format_filename(copy)}.")
 
 
 def _write(result: Compiled, output: Path) -> None:

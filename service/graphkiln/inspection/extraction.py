@@ -84,7 +84,7 @@ def _as_function(work: Work, selection: Selection, name: str) -> Message:
     fed = [tensor(each) for each in selection.feeds]
     specs = [table.of(each).spec for each in fed]
     for source, spec in zip(fed, specs, strict=True):
-        dtype = dtypes.RESOURCE if spec.is_variable else spec.dtype
+        dtype = spec.tensor_dtype
         if dtype == dtypes.UNKNOWN:
             raise InvalidInput(f"The feed {quoted(source.name)} needs a spec.")
         shapes = attrs.encode("list(shape)", [() if spec.is_variable else spec.shape])

@@ -82,7 +82,7 @@ def _checked_spec(tensor: Tensor, spec: Spec | None, graph: Graph) -> Spec | Non
     if spec is None:
         return None
     limits.check_shape(spec.shape, f"The feed {quoted(tensor.name)}")
-    dtype = dtypes.RESOURCE if spec.is_variable else spec.dtype
+    dtype = spec.tensor_dtype
     if dtypes.base(tensor.dtype) not in (dtype, dtypes.UNKNOWN):
         raise InvalidInput(
             f"The feed {quoted(tensor.name)} is {dtypes.name(dtypes.base(tensor.dtype))}, "

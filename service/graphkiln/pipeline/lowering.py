@@ -109,7 +109,7 @@ def _check_arguments(signature: Message, arguments: list[Spec], values: list[Val
         raise InvalidInput(f"The cluster has {len(declared)} arguments, not {len(arguments)}.")
     for index, (arg, spec) in enumerate(zip(declared, arguments, strict=True)):
         limits.check_shape(spec.shape, f"Argument {index}")
-        if arg.type != (dtypes.RESOURCE if spec.is_variable else spec.dtype):
+        if arg.type != spec.tensor_dtype:
             raise InvalidInput(f"Argument {index} is {dtypes.name(arg.type)}, not {spec}.")
         if not specs.is_static(spec.shape) or spec.dtype not in dtypes.NUMERIC:
             raise InvalidInput(f"Argument {index} needs a numeric, static spec, not {spec}.")

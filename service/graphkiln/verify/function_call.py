@@ -2,10 +2,10 @@
 
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import protos
+from graphkiln.ir.node_lists import add_node
 from graphkiln.ir.protos import Message
 from graphkiln.ir.signatures import traced_specs
 from graphkiln.options import Options
-from graphkiln.tf_bridge.scopes import add_node
 
 # No argument can have this name, because theirs hold no slash.
 CALL = "function/result"

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from graphkiln.errors import quoted
 from graphkiln.ir import calls, protos
+from graphkiln.ir.node_lists import node_name
 from graphkiln.ir.protos import Message
-from graphkiln.tf_bridge.scopes import node_name
 from graphkiln.tf_bridge.transfers.sites import is_key
 from graphkiln.verify.safety import objection
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from graphkiln import specs
 from graphkiln.errors import quoted
 from graphkiln.ir import protos
+from graphkiln.ir.node_lists import node_name
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge.runner import LoadedGraph
-from graphkiln.tf_bridge.scopes import node_name
 from graphkiln.verify.comparison import tolerance_for
 from graphkiln.verify.graphs import GraphIndex, Reach, tensor_name
 from graphkiln.verify.setup import VARIABLES, Setup, is_initializer

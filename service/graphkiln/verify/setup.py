@@ -13,9 +13,9 @@ import numpy as np
 
 from graphkiln.ir import kinds
 from graphkiln.ir.meta_graphs import init_nodes
+from graphkiln.ir.node_lists import node_name
 from graphkiln.ir.protos import Message
 from graphkiln.tf_bridge.runner import Array
-from graphkiln.tf_bridge.scopes import node_name
 from graphkiln.verify.graphs import GraphIndex, tensor_name
 
 VARIABLES = kinds.REF_VARIABLES | {"VarHandleOp"}

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from graphkiln.ir import protos
+from graphkiln.ir.node_lists import node_name
 from graphkiln.tf_bridge.runner import Array, LoadedGraph, Raised, Session
-from graphkiln.tf_bridge.scopes import node_name
 from graphkiln.verify.comparison import Outcome
 from graphkiln.verify.graphs import GraphIndex
 from graphkiln.verify.plan import Plan, Target

@@ -7,9 +7,9 @@ from pathlib import Path
 from graphkiln.errors import quoted
 from graphkiln.ir import protos
 from graphkiln.ir.files import read_input
+from graphkiln.ir.node_lists import node_name
 from graphkiln.options import Options
 from graphkiln.tf_bridge.runner import Array, LoadError
-from graphkiln.tf_bridge.scopes import node_name
 from graphkiln.verify import comparison, function_call
 from graphkiln.verify.fallback import never_compiling
 from graphkiln.verify.findings import UNCOMPARED, Finding, Verdict, Verification

@@ -9,9 +9,9 @@ import numpy as np
 from graphkiln import dtypes
 from graphkiln.errors import quoted
 from graphkiln.ir.calls import by_name
+from graphkiln.ir.node_lists import Scope, node_name, scopes_of, split_inputs
 from graphkiln.ir.protos import Message
 from graphkiln.tf_bridge import definitions
-from graphkiln.tf_bridge.scopes import Scope, node_name, scopes_of, split_inputs
 from graphkiln.tf_bridge.transfers import sites
 from graphkiln.tf_bridge.transfers.rendezvous import Array, Call, Site, TransferError, Work
 from graphkiln.tf_bridge.transfers.runtime import PREFIX, Runtime

@@ -18,9 +18,9 @@ from tensorflow.python.ops import script_ops
 
 from graphkiln import dtypes
 from graphkiln.ir import protos
+from graphkiln.ir.node_lists import Fields, Scope
 from graphkiln.ir.protos import Message
 from graphkiln.ir.values import Value
-from graphkiln.tf_bridge.scopes import Fields, Scope
 from graphkiln.tf_bridge.transfers.rendezvous import Array, Rendezvous, Site, TransferError, Work
 
 PREFIX = "graphkiln_runtime"
