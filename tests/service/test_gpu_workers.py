@@ -127,16 +127,18 @@ def test_workers_share_each_tuning_once_and_only_with_their_own_kind(tmp_path):
 
     def tune(tunings, *kernels):
         tunings.fetch(store)
-        found = {path.name for path in tunings.directory.iterdir() if path.is_file()}
+        files = filter(Path.is_file, tunings.directory.rglob("*"))
+        found = {str(path.relative_to(tunings.directory)) for path in files}
         for kernel in kernels:
+            (tunings.directory / kernel).parent.mkdir(parents=True, exist_ok=True)
             (tunings.directory / kernel).write_text(kernel)
         tunings.publish(store)
         return found
 
     first, second = worker("first"), worker("second")
-    assert tune(first, "a", "b") == set()
-    assert tune(second, "c") == {"a", "b"}
-    assert tune(first) == {"a", "b", "c"}
+    assert tune(first, "a", "H100/v1/b") == set()
+    assert tune(second, "c") == {"a", "H100/v1/b"}
+    assert tune(first) == {"a", "H100/v1/b", "c"}
     assert (first.directory / "c").read_text() == "c"
     assert tune(worker("other", "A100")) == set()
 

@@ -6,7 +6,6 @@ that tuned any, so a worker that is up to date pays one listing of the log's end
 
 import functools
 import io
-import os
 import tempfile
 import time
 import zipfile
@@ -43,8 +42,9 @@ class Tunings:
         self._read_until = started - _OVERLAP_NANOSECONDS
 
     def publish(self, store: Store) -> None:
-        with os.scandir(self.directory) as found:
-            new = {each.name for each in found if each.is_file()} - self._shared_files
+        # From jaxlib 0.11 on, the files lie in folders by device.
+        files = filter(Path.is_file, self.directory.rglob("*"))
+        new = {each.relative_to(self.directory).as_posix() for each in files} - self._shared_files
         if not new:
             return
         entry = io.BytesIO()
