@@ -63,10 +63,17 @@ def measure(name, platform, card):
     right = fast = True
     with tempfile.TemporaryDirectory() as folder:
         ways = compile_every_way(name, card, Path(folder))
-        files = {way: file for way, (file, _, _) in ways.items()}
+        checked = {}
+        for way, (file, _, _) in ways.items():
+            try:
+                checked[way] = in_fresh_process(stages.load_and_check, name, platform, file)
+            except RuntimeError as error:
+                print(f"{name} ({way}) does not run: {error}", file=sys.stderr, flush=True)
+                right = False
+        files = {way: ways[way][0] for way in checked}
         steps = in_fresh_process(stages.time_steps, name, platform, files)
-        for way, (file, cold, cached) in ways.items():
-            load, first, error = in_fresh_process(stages.load_and_check, name, platform, file)
+        for way, (load, first, error) in checked.items():
+            _, cold, cached = ways[way]
             step, ratio = steps[way]
             close, loads, runs = (
                 error <= TOLERANCES[platform],

@@ -15,12 +15,15 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.backend import get_backend
 from jax.extend.mlir import ir, passmanager
+from jax.extend.mlir.dialects import stablehlo as dialect
 from jax.interpreters.mlir import make_ir_context, module_to_bytecode
 from jaxlib import _jax, xla_client
 
 from graphkiln.compiler.builds import Build, Compiled, CompileError, OutOfGpuMemory
+from graphkiln.compiler.convolutions import Convolution, Tensor, Window, as_product
 from graphkiln.compiler.fusion_bodies import without_fusion_bodies
 from graphkiln.compiler.gpus import GPUS, Card, read_card
 from graphkiln.compiler.stacking import PROGRAM, Stacking, stacked_main
@@ -77,7 +80,7 @@ def compile_on_gpu(
 ) -> Compiled:
     """Compiles on the first visible GPU, timing its kernels unless `tunings` has their results.
 
-    XLA keeps one file for each kernel in that directory.
+    XLA keeps one file for each kernel under that directory.
     """
     with _diagnosed(build.target):
         device = local_gpu(memory_fraction)
@@ -123,18 +126,10 @@ def load(serialized: bytes, device: Any) -> Any:
 
 
 def _prepared_module(stablehlo: bytes, stacking: Stacking | None) -> Any:
-    copies = []
-
-    def collect_copy(op: Any) -> Any:
-        if op.name == "mhlo.copy":
-            copies.append(op)
-        return ir.WalkResult.ADVANCE
-
     with make_ir_context():
         module = ir.Module.parse(stablehlo)
         # TensorFlow emits these for updated variables, and the GPU compiler rejects them.
-        module.operation.walk(collect_copy)
-        for copy in copies:
+        for copy in _find_ops(module, "mhlo.copy"):
             copy.results[0].replace_all_uses_with(copy.operands[0])
             copy.erase()
         if stacking is not None:
@@ -143,6 +138,18 @@ def _prepared_module(stablehlo: bytes, stacking: Stacking | None) -> Any:
         module.operation.attributes["sym_name"] = ir.StringAttr.get("cluster")
         passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
     return module
+
+
+def _find_ops(module: Any, name: str) -> list[Any]:
+    found = []
+
+    def visit(op: Any) -> Any:
+        if op.name == name:
+            found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return found
 
 
 def _stack(module: Any, stacking: Stacking) -> None:
@@ -159,6 +166,68 @@ def _stack(module: Any, stacking: Stacking) -> None:
     for function in list(wrapper.body.operations):
         if ir.SymbolTable.get_symbol_name(function).value != PROGRAM:
             module.body.append(function)
+
+
+def _without_convolutions(original: Any) -> Any:
+    """A copy that calls a function of products in place of each convolution."""
+    with original.context, ir.Location.unknown():
+        module = ir.Module.parse(module_to_bytecode(original))
+        for index, op in enumerate(_find_ops(module, "stablehlo.convolution")):
+            # XLA itself turns these into zeros.
+            if any(0 in each.type.shape for each in (*op.operands, op.result)):
+                continue
+            name = f"graphkiln_convolution_{index}"
+            written = ir.Module.parse(as_product(_read_convolution(op), name))
+            module.body.append(written.body.operations[0])
+            callee: dict[str, Any] = {"callee": ir.FlatSymbolRefAttr.get(name)}
+            with ir.InsertionPoint(op):
+                call = ir.Operation.create("func.call", [op.result.type], list(op.operands), callee)
+            op.result.replace_all_uses_with(call.result)
+            op.erase()
+    return module
+
+
+def _read_convolution(op: Any) -> Convolution:
+    given = op.attributes
+    axes = dialect.ConvDimensionNumbers(given["dimension_numbers"])
+    rank = len(axes.input_spatial_dimensions)
+
+    def per_axis(name: str, default: int) -> list[Any]:
+        return list(given[name]) if name in given else [default] * rank
+
+    padding = np.array(given["padding"]) if "padding" in given else np.zeros((rank, 2), int)
+    windows = map(
+        Window,
+        per_axis("window_strides", 1),
+        padding.tolist(),
+        per_axis("lhs_dilation", 1),
+        per_axis("rhs_dilation", 1),
+        per_axis("window_reversal", False),
+    )
+    image, kernel, output = (
+        Tensor(tuple(each.type.shape), str(each.type.element_type))
+        for each in (*op.operands, op.result)
+    )
+    return Convolution(
+        image,
+        kernel,
+        output,
+        (axes.input_batch_dimension, *axes.input_spatial_dimensions, axes.input_feature_dimension),
+        (
+            *axes.kernel_spatial_dimensions,
+            axes.kernel_input_feature_dimension,
+            axes.kernel_output_feature_dimension,
+        ),
+        (
+            axes.output_batch_dimension,
+            *axes.output_spatial_dimensions,
+            axes.output_feature_dimension,
+        ),
+        tuple(windows),
+        given["feature_group_count"].value,
+        given["batch_group_count"].value,
+        str(given["precision_config"]) if "precision_config" in given else "[]",
+    )
 
 
 @contextlib.contextmanager
@@ -181,7 +250,7 @@ def _ahead_compiler(module: Any, build: Build) -> _Compiler:
     if build.target != CPU:
         config = build.description.decode() or GPUS[build.target].target_config()
         _check_architecture(read_card(config), build.target)
-        device = _described_gpu(config)
+        device, module = _described_gpu(config), _without_convolutions(module)
     elif build.description:
         device = _described_cpu(build.description)
     else:
