@@ -69,3 +69,4 @@ def test_a_train_step_is_device_code_for_its_architecture(build, architecture):
     executable = compile_executable(program.lowered.stablehlo, f"cuda:sm_{architecture}")
     assert is_for_cuda(executable)
     assert set(cuda_architectures(executable)) == {architecture}
+    assert b"__cudnn" not in executable

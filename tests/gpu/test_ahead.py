@@ -48,7 +48,7 @@ PROGRAMS = {
     "fft": unary("complex<f32>", "%y = stablehlo.fft %x, type = FFT, length = [256] : (T) -> T"),
     "sort": unary("i32", SORT, NUMBERS.ravel()),
     "solve": unary("f64", SOLVE, DOMINANT),
-    **{f"convolution-{seed}": random_convolution(seed) for seed in range(40)},
+    **{f"convolution-{seed}": random_convolution(seed) for seed in [*range(40), 96, 169]},
 }
 
 

@@ -1,4 +1,4 @@
-"""Writes a convolution as a product of its input's patches and its kernel, in StableHLO text.
+"""Writes a convolution as a gather and a matrix product, in StableHLO text.
 
 XLA hands a convolution to cuDNN, and only a GPU can say which of cuDNN's engines suits it. With no
 GPU, XLA names the engine -1, and the executable fails when it runs.
@@ -8,6 +8,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+_SUMMED_AS = {"f16": "f32", "bf16": "f32"}
 
 
 class Tensor(NamedTuple):
@@ -47,6 +49,11 @@ class Convolution:
     precision: str
     """Its `precision_config` attribute."""
 
+    @property
+    def ordered_output(self) -> tuple[int, ...]:
+        """The output's sizes, in the order of `output_axes`."""
+        return tuple(self.output.shape[axis] for axis in self.output_axes)
+
 
 class _Value(NamedTuple):
     name: str
@@ -75,11 +82,25 @@ class _Body:
         result = Tensor(tuple(value.type.shape[axis] for axis in axes), value.type.element)
         return self.add("transpose", [value], _array("permutation", axes), result)
 
+    def convert(self, value: _Value, element: str) -> _Value:
+        return self.add("convert", [value], "", Tensor(value.type.shape, element))
+
     def filled(self, number: int, result: Tensor) -> _Value:
         scalar = Tensor((), "i32")
         constant = self.add("constant", [], f"value = dense<{number}> : {scalar}", scalar)
-        converted = self.add("convert", [constant], "", Tensor((), result.element))
+        converted = self.convert(constant, result.element)
         return self.add("broadcast_in_dim", [converted], _array("broadcast_dimensions", []), result)
+
+    def sum(self, value: _Value, axis: int) -> _Value:
+        shape, element = value.type
+        zero = self.filled(0, Tensor((), element))
+        total = _Value(f"%{len(self.lines)}", Tensor(shape[:axis] + shape[axis + 1 :], element))
+        self.lines.append(
+            f"{total.name} = stablehlo.reduce({value.name} init: {zero.name}) applies "
+            f"stablehlo.add across dimensions = [{axis}] : ({value.type}, {zero.type}) -> "
+            f"{total.type}"
+        )
+        return total
 
 
 def as_product(convolution: Convolution, name: str) -> str:
@@ -89,76 +110,109 @@ def as_product(convolution: Convolution, name: str) -> str:
     kernel = body.transpose(_Value("%kernel", convolution.kernel), convolution.kernel_axes)
     if mirrored := [axis for axis, each in enumerate(convolution.windows) if each.is_reversed]:
         kernel = body.add("reverse", [kernel], _array("dimensions", mirrored), kernel.type)
-    *taps, inputs, outputs = kernel.type.shape
-    batch, *places, _ = (output.shape[axis] for axis in convolution.output_axes)
-    patches = _patches(body, image, convolution.windows, places, taps) if taps else image
-
-    # Each group of the batch or of the features meets its own share of the output features.
-    by_batch, by_feature = convolution.batch_groups, convolution.feature_groups
-    groups, rows, area = by_batch * by_feature, batch * math.prod(places), math.prod(taps)
-    patches = body.reshape(patches, by_batch, rows, area, by_feature, inputs)
-    patches = body.reshape(body.transpose(patches, [0, 3, 1, 2, 4]), groups, rows, area * inputs)
-    kernel = body.reshape(kernel, area * inputs, groups, outputs // groups)
-    product = body.add(
-        "dot_general",
-        [patches, kernel],
-        f"precision_config = {convolution.precision}, dot_dimension_numbers = #stablehlo.dot<"
-        "lhs_batching_dimensions = [0], rhs_batching_dimensions = [1], "
-        "lhs_contracting_dimensions = [2], rhs_contracting_dimensions = [0]>",
-        Tensor((groups, rows, outputs // groups), output.element),
-    )
-    product = body.reshape(body.transpose(product, [1, 0, 2]), batch, *places, outputs)
+    # The two orders differ in the size of what lies between the gather and the product.
+    _, *sizes, features = image.type.shape
+    _, *places, outputs = convolution.ordered_output
+    patches = convolution.batch_groups * math.prod(places) * features
+    order = _gather_first if patches <= math.prod(sizes) * outputs else _multiply_first
     axes = [convolution.output_axes.index(axis) for axis in range(len(output.shape))]
-    returned = body.transpose(product, axes)
+    returned = body.transpose(order(body, convolution, image, kernel), axes)
     parameters = f"%input: {convolution.input}, %kernel: {convolution.kernel}"
     heading = f"func.func private @{name}({parameters}) -> {output} {{"
     return "\n".join([heading, *body.lines, f"func.return {returned.name} : {output}", "}"])
 
 
-def _patches(
-    body: _Body,
-    image: _Value,
-    windows: Sequence[Window],
-    places: Sequence[int],
-    taps: Sequence[int],
+def _gather_first(body: _Body, convolution: Convolution, image: _Value, kernel: _Value) -> _Value:
+    """Multiplies the patch under each place with the whole kernel."""
+    *taps, inputs, outputs = kernel.type.shape
+    image = body.reshape(image, *image.type.shape[:-1], 1, image.type.shape[-1])
+    patches = _under_taps(body, convolution, image, taps)
+    kernel = body.reshape(kernel, 1, math.prod(taps) * inputs, outputs)
+    product = _product(body, convolution, patches, kernel, convolution.output.element)
+    return body.reshape(product, *convolution.ordered_output)
+
+
+def _multiply_first(body: _Body, convolution: Convolution, image: _Value, kernel: _Value) -> _Value:
+    """Multiplies each pixel with each tap, and adds up what belongs to each place."""
+    *taps, inputs, outputs = kernel.type.shape
+    _, *sizes, features = image.type.shape
+    area, element = math.prod(taps), convolution.output.element
+    pixels = body.reshape(image, math.prod(image.type.shape[:-1]), 1, features)
+    kernel = body.reshape(kernel, area, inputs, outputs)
+    product = _product(body, convolution, pixels, kernel, _SUMMED_AS.get(element, element))
+    product = body.reshape(product, convolution.ordered_output[0], *sizes, area, outputs)
+    total = body.sum(_under_taps(body, convolution, product, taps), axis=1)
+    return body.reshape(body.convert(total, element), *convolution.ordered_output)
+
+
+def _product(
+    body: _Body, convolution: Convolution, rows: _Value, kernels: _Value, element: str
 ) -> _Value:
-    """What each tap of the kernel meets at each place, as (batch, *places, *taps, feature)."""
-    rank, (batch, *_, features) = len(windows), image.type.shape
+    """From (row, tap, feature) and (kernel, tap and input, output) to (row, kernel, output).
+
+    Each group of the rows or of the features meets its own share of the outputs.
+    """
+    by_batch, by_feature = convolution.batch_groups, convolution.feature_groups
+    (all_rows, area, features), (count, depth, outputs) = rows.type.shape, kernels.type.shape
+    groups, height = by_batch * by_feature, all_rows // by_batch
+    rows = body.reshape(rows, by_batch, height, area, by_feature, features // by_feature)
+    rows = body.reshape(body.transpose(rows, [0, 3, 1, 2, 4]), groups, height, depth)
+    product = body.add(
+        "dot_general",
+        [rows, body.reshape(kernels, count, depth, groups, outputs // groups)],
+        f"precision_config = {convolution.precision}, dot_dimension_numbers = #stablehlo.dot<"
+        "lhs_batching_dimensions = [0], rhs_batching_dimensions = [2], "
+        "lhs_contracting_dimensions = [2], rhs_contracting_dimensions = [1]>",
+        Tensor((groups, height, count, outputs // groups), element),
+    )
+    return body.reshape(body.transpose(product, [1, 2, 0, 3]), height, count, outputs)
+
+
+def _under_taps(
+    body: _Body, convolution: Convolution, image: _Value, taps: Sequence[int]
+) -> _Value:
+    """From (batch, spatial axes, layer, feature) to (batch and place, tap, feature).
+
+    The image has one layer for all the taps, or one for each.
+    """
+    (batch, *_, layers, features), element = image.type
+    places, rank = convolution.ordered_output[1:-1], len(taps)
     grid = Tensor((*places, *taps, 1), "i32")
 
-    def counted(axis: int, step: int) -> _Value:
-        count = body.add("iota", [], f"iota_dimension = {axis} : i64", grid)
-        return body.add("multiply", [count, body.filled(step, grid)], "", grid)
+    def coordinate(steps: dict[int, int]) -> _Value:
+        total = body.filled(0, grid)
+        for axis, step in steps.items():
+            count = body.add("iota", [], f"iota_dimension = {axis} : i64", grid)
+            term = body.add("multiply", [count, body.filled(step, grid)], "", grid)
+            total = body.add("add", [total, term], "", grid)
+        return total
 
     coordinates = [
-        body.add(
-            "add",
-            [counted(axis, window.stride), counted(rank + axis, window.kernel_dilation)],
-            "",
-            grid,
-        )
-        for axis, window in enumerate(windows)
+        coordinate({axis: window.stride, rank + axis: window.kernel_dilation})
+        for axis, window in enumerate(convolution.windows)
     ]
+    tap_number = {rank + axis: math.prod(taps[axis + 1 :]) for axis in range(rank)}
     indices = body.add(
         "concatenate",
-        coordinates,
+        [*coordinates, coordinate(tap_number if layers > 1 else {})],
         f"dimension = {2 * rank} : i64",
-        Tensor((*places, *taps, rank), "i32"),
+        Tensor((*places, *taps, rank + 1), "i32"),
     )
-    spatial = list(range(1, rank + 1))
-    return body.add(
+    indexed = list(range(1, rank + 2))
+    gathered = body.add(
         "gather",
-        [_padded(body, image, windows), indices],
-        f"{_array('slice_sizes', [batch, *[1] * rank, features])}, "
+        [_padded(body, image, convolution.windows), indices],
+        f"{_array('slice_sizes', [batch, *[1] * len(indexed), features])}, "
         f"dimension_numbers = #stablehlo.gather<offset_dims = [0, {2 * rank + 1}], "
-        f"collapsed_slice_dims = {spatial}, start_index_map = {spatial}, "
+        f"collapsed_slice_dims = {indexed}, start_index_map = {indexed}, "
         f"index_vector_dim = {2 * rank}>",
-        Tensor((batch, *places, *taps, features), image.type.element),
+        Tensor((batch, *places, *taps, features), element),
     )
+    return body.reshape(gathered, batch * math.prod(places), math.prod(taps), features)
 
 
 def _padded(body: _Body, image: _Value, windows: Sequence[Window]) -> _Value:
-    batch, *sizes, features = image.type.shape
+    batch, *sizes, layers, features = image.type.shape
     padded = [
         (size - 1) * each.input_dilation + 1 + sum(each.padding)
         for size, each in zip(sizes, windows, strict=True)
@@ -171,8 +225,8 @@ def _padded(body: _Body, image: _Value, windows: Sequence[Window]) -> _Value:
     return body.add(
         "pad",
         [image, body.filled(0, Tensor((), image.type.element))],
-        ", ".join(_array(name, [0, *each, 0]) for name, each in amounts.items()),
-        Tensor((batch, *padded, features), image.type.element),
+        ", ".join(_array(name, [0, *each, 0, 0]) for name, each in amounts.items()),
+        Tensor((batch, *padded, layers, features), image.type.element),
     )
 
 

@@ -248,14 +248,28 @@ def _check_architecture(card: Card, target: str) -> None:
 
 def _ahead_compiler(module: Any, build: Build) -> _Compiler:
     if build.target != CPU:
-        config = build.description.decode() or GPUS[build.target].target_config()
-        _check_architecture(read_card(config), build.target)
-        device, module = _described_gpu(config), _without_convolutions(module)
-    elif build.description:
+        return _ahead_gpu_compiler(module, build)
+    if build.description:
         device = _described_cpu(build.description)
-    else:
-        return _compiler(_cpu_client().compile_and_load, module, local_cpu())
-    return _compiler(device.client.compile, module, device)
+        return _compiler(device.client.compile, module, device)
+    return _compiler(_cpu_client().compile_and_load, module, local_cpu())
+
+
+def _ahead_gpu_compiler(module: Any, build: Build) -> _Compiler:
+    config = build.description.decode() or GPUS[build.target].target_config()
+    _check_architecture(read_card(config), build.target)
+    device = _described_gpu(config)
+    compiler = _compiler(device.client.compile, _without_convolutions(module), device)
+
+    def compile_with(flags: _Flags) -> Any:
+        try:
+            return compiler(flags)
+        except jax.errors.JaxRuntimeError:
+            # Triton cannot tile some products of reshaped operands. An autotuner would choose
+            # cuBLAS for them, but with no GPU, XLA tries one variant and gives up.
+            return compiler(flags | {"xla_gpu_enable_triton_gemm": False})
+
+    return compile_with
 
 
 def _compiler(method: Any, module: Any, device: Any, flags: _Flags | None = None) -> _Compiler:
