@@ -77,7 +77,7 @@ def test_one_function_is_compiled_for_each_device_that_calls_it(server, cards, a
         with tf.device("CPU"):
             assert_close(function(tf.constant(X)), np.tanh(X @ X))
     assert asked == [("cuda:sm_80", ""), ("cpu", "")]
-    assert function.calls == {"launch": 2, "artifact": 2}
+    assert function.calls == {"launch": 4}
 
 
 def test_an_architecture_that_the_service_lacks(server, cards, asked):
@@ -136,7 +136,9 @@ def placed(server, cards):
     """`kiln.function` on the CPU of a job with a GPU, which has the graph and hand-over of one."""
     cards({0: ((8, 0), None)})
     with tf.device("CPU"):
-        yield functools.partial(kiln.function, server=server.grpc, fallback=False, policy="all")
+        yield functools.partial(
+            kiln.function, server=server.grpc, runtime="artifact", fallback=False, policy="all"
+        )
 
 
 def test_int32_and_variables_cross_whatever_the_shape(placed):

@@ -91,14 +91,14 @@ def older_cpu(monkeypatch):
 
 @pytest.mark.usefixtures("older_cpu")
 def test_an_executable_for_another_cpu_is_not_loaded(server):
-    function = kiln.function(layer, server=server.grpc, fallback=False)
+    function = kiln.function(layer, server=server.grpc, runtime="artifact", fallback=False)
     run_with_one_warning(function, "CPU features that this host lacks")
     assert function.calls == {"launch": 3}
 
 
 @pytest.mark.usefixtures("older_cpu")
 def test_nor_is_one_that_is_compiled_in_the_middle_of_a_step(server):
-    inner = kiln.function(layer, server=server.grpc, fallback=False)
+    inner = kiln.function(layer, server=server.grpc, runtime="artifact", fallback=False)
     outer = tf.function(lambda x: inner(x), input_signature=[tf.TensorSpec([None, 2])])
     run_with_one_warning(outer, "CPU features that this host lacks")
     assert inner.cluster_runs == {"launch": 3}
@@ -106,19 +106,19 @@ def test_nor_is_one_that_is_compiled_in_the_middle_of_a_step(server):
 
 def test_an_executable_from_another_jaxlib_is_not_loaded(server, monkeypatch):
     monkeypatch.setattr(_machine, "_jaxlib_version", lambda: "0.10.1")
-    function = kiln.function(layer, server=server.grpc, fallback=False)
+    function = kiln.function(layer, server=server.grpc, runtime="artifact", fallback=False)
     run_with_one_warning(function, "this job 0.10.1")
     assert function.calls == {"launch": 3}
 
 
 def test_a_damaged_executable_is_never_loaded(server, tmp_path):
-    first = kiln.function(layer, server=server.grpc, fallback=False)
+    first = kiln.function(layer, server=server.grpc, runtime="artifact", fallback=False)
     first(X)
     blobs = [each for each in (tmp_path / "cache").rglob("*") if each.is_file()]
     (executable,) = [each for each in blobs if b"\x7fELF" in each.read_bytes()]
     intact = executable.read_bytes()
     executable.write_bytes(intact.replace(b"\x7fELF", b"\x7fELG"))
-    second = kiln.function(layer, server=server.grpc, fallback=False)
+    second = kiln.function(layer, server=server.grpc, runtime="artifact", fallback=False)
     assert_close(second(X), np.tanh(X @ X))
     assert (second.calls, executable.read_bytes()) == ({"artifact": 1}, intact)
 
@@ -130,7 +130,7 @@ def test_after_an_edit_only_the_changed_cluster_compiles(server):
             return activation(hidden @ x) * 1.375
 
         before = server.metric("graphkiln_xla_compiles_total")
-        kiln.function(function, server=server.grpc, fallback=False)(X)
+        kiln.function(function, server=server.grpc, runtime="artifact", fallback=False)(X)
         return server.metric("graphkiln_xla_compiles_total") - before
 
     assert [compiles(each) for each in (tf.sin, tf.cos, tf.sin)] == [2, 1, 0]

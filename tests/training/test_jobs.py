@@ -29,12 +29,16 @@ def test_mirrored_replicas_train_as_in_plain_tensorflow(server):
 
 def test_sixteen_jobs_compile_each_cluster_once_and_a_restart_needs_no_service(tmp_path):
     with running_server(tmp_path / "service") as server:
-        results = result_of(start_job(JOBS / "step.py", 16, GRAPHKILN_SERVER=server.grpc))
+        results = result_of(
+            start_job(JOBS / "step.py", 16, RUNTIME="artifact", GRAPHKILN_SERVER=server.grpc)
+        )
         assert server.metric("graphkiln_xla_compiles_total") == 2
     assert [(each["right"], each["calls"]) for each in results] == [(True, {"artifact": 3})] * 16
     cache = next(Path(os.environ["XDG_CACHE_HOME"]).glob("[0-9]*"))
     again = result_of(
-        start_job(JOBS / "step.py", GRAPHKILN_SERVER=server.grpc, XDG_CACHE_HOME=cache)
+        start_job(
+            JOBS / "step.py", GRAPHKILN_SERVER=server.grpc, XDG_CACHE_HOME=cache, RUNTIME="artifact"
+        )
     )
     assert (again["right"], again["calls"], again["warnings"]) == (True, {"artifact": 3}, [])
 

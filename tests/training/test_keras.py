@@ -45,7 +45,7 @@ def test_fit_evaluate_and_predict_give_keras_own_results(server, runtime, tmp_pa
 
 def test_compiling_the_model_again_takes_effect(server):
     model = compiled_model()
-    steps = kiln.keras(model, server=server.grpc, fallback=False)
+    steps = kiln.keras(model, server=server.grpc, runtime="artifact", fallback=False)
     model.fit(IDS, LABELS, verbose=0)
     model.compile(keras.optimizers.SGD(0.0), "sparse_categorical_crossentropy")
     before = model.get_weights()

@@ -112,7 +112,9 @@ def interrupting(function):
 
 def test_ctrl_c_during_a_step_lets_the_step_finish(server, monkeypatch):
     weights = tf.Variable(tf.eye(2))
-    step = kiln.function(lambda x: weights.assign_add(x @ x), server=server.grpc, fallback=False)
+    step = kiln.function(
+        lambda x: weights.assign_add(x @ x), server=server.grpc, runtime="artifact", fallback=False
+    )
     step(tf.eye(2))
     with monkeypatch.context() as patch:
         patch.setattr(xla, "borrow", interrupting(xla.borrow))

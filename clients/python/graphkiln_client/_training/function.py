@@ -44,7 +44,7 @@ def function(
     Args:
         server: The service's gRPC address; by default GRAPHKILN_SERVER, or 127.0.0.1:8081.
         runtime: `artifact` loads the service's executables, and `launch` has TensorFlow compile
-            the clusters here. By default it is `artifact` on a CPU, wherever that can work.
+            the clusters here. By default it is `launch`.
         fallback: Whether to warn and run plain TensorFlow if the service fails, or to raise.
         policy: `fast` compiles what is likely to gain, and `all` whatever it safely can.
         semantics: `tensorflow` keeps TensorFlow's checks and random numbers. `xla` means what

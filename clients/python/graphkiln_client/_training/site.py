@@ -22,9 +22,6 @@ class Site:
         """Why that is, as a clause, if the job asked for artifacts."""
         if runtime == "artifact":
             self.obstacle = "" if is_disabled() else self._start_jaxlib(client)
-        elif runtime is None and not device.is_gpu and not is_disabled():
-            # Not unasked on a GPU, where jaxlib needs memory that TensorFlow takes by default.
-            self._start_jaxlib(client)
 
     def give_up_target(self) -> None:
         """TensorFlow can launch on a GPU the clusters that were chosen for a CPU."""
