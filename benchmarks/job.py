@@ -29,7 +29,15 @@ def main(workload, wrapper, options):
         first, loss = timed(lambda: float(function(*batch)))
     except tf.errors.InvalidArgumentError:
         return answer(refused=True)
-    answer(trace=trace, first=first, loss=loss, ways=list(getattr(function, "calls", ())))
+    answer(
+        trace=trace,
+        first=first,
+        start=trace + first,
+        # The later ones depend on the updates too.
+        losses=[loss, float(function(*batch)), float(function(*batch))],
+        ways=list(getattr(function, "calls", ())),
+        device="GPU" if tf.config.list_logical_devices("GPU") else "CPU",
+    )
     for line in sys.stdin:
         until, steps = time.perf_counter() + float(line), []
         while len(steps) < 3 or time.perf_counter() < until:

@@ -6,10 +6,10 @@ REFUSED = ("text", "recommender")
 
 # What is compared, the figure, the two routes, and the target for their ratio.
 TARGETS = (
-    ("First call, warm service", "first", "xla: warm", "jit", "at most 0.2; aim 0.1"),
-    ("First call, cold service", "first", "xla: cold", "jit", "at most 1.3"),
-    ("Step on `launch`", "step", "xla: launch", "jit", "at most 1.05"),
-    ("Step on `artifact`", "step", "xla: warm", "jit", "at most 1.15"),
+    ("First call, warm service", "first", "warm", "jit", "at most 0.1"),
+    ("First call, cold service", "first", "cold", "jit", "at most 1.3"),
+    ("Later steps", "step", "warm", "jit", "at most 0.95"),
+    ("Tracing and first call, warm service", "start", "warm", "jit", ""),
 )
 
 
@@ -44,22 +44,14 @@ def tables(results):
     timed = _timed(results)
     refused = {name: timed[name] for name in REFUSED if name in timed}
     large = {name: routes for name, routes in results.items() if name == "large"}
-    default = "tensorflow: warm"
     compared = [
         *((*target, timed) for target in TARGETS),
-        ("Step, refused workloads", "step", default, "plain", "under 1", refused),
-        ("Step, refused workloads", "step", default, "auto-clustering", "under 1", refused),
-        ("Step, every workload", "step", default, "plain", "none over 1.1", timed),
-        ("Peak memory with 1 GiB of variables", "memory", "xla: cold", "jit", "at most 1.3", large),
-        (
-            "Peak memory with 1 GiB of variables",
-            "memory",
-            "xla: launch",
-            "jit",
-            "at most 1.3",
-            large,
-        ),
+        ("Later steps, refused workloads", "step", "warm", "plain", "under 1", refused),
+        ("Later steps, refused workloads", "step", "warm", "auto-clustering", "under 1", refused),
+        ("Later steps, every workload", "step", "warm", "plain", "", timed),
+        ("Peak memory with 1 GiB of variables", "memory", "cold", "jit", "at most 1.1", large),
     ]
+    devices = {each.get("device") for routes in results.values() for each in routes.values()}
     rows = [
         [title, f"{ours} / {peer}", f"{geometric_mean(ratios):.2f}", f"{max(ratios):.2f}", target]
         for title, figure, ours, peer, target, among in compared
@@ -67,6 +59,7 @@ def tables(results):
     ]
     return "\n\n".join(
         [
+            f"The steps ran on a {' and a '.join(sorted(filter(None, devices)))}.",
             _table(["Measure", "Ratio", "Geometric mean", "Worst", "Target"], rows),
             _figures(timed, "First call beyond tracing, ms", "first", 0),
             _figures(timed, "Later steps, median ms", "step", 2),
@@ -83,14 +76,13 @@ def plot(results, path):
     titles = {"first": "First call beyond tracing", "step": "Later steps"}
     for axes, (name, title) in zip(figure.subplots(2), titles.items(), strict=True):
         routes = list(next(iter(timed.values())))
-        colours = ["0.75", "0.55", "0.35", "0.15"]
-        colours += ["#9ecae1", "#3182bd", "#08306b", "#fdae6b", "#e6550d", "#7f2704"]
+        colours = ["0.75", "0.5", "0.25", "#9ecae1", "#3182bd", "#fdae6b"]
         for index, (route, colour) in enumerate(zip(routes, colours, strict=False)):
             heights = [each[route].get(name, 0) / each["plain"][name] for each in timed.values()]
             places = [
-                column + (index - len(routes) / 2 + 0.5) * 0.085 for column in range(len(timed))
+                column + (index - len(routes) / 2 + 0.5) * 0.13 for column in range(len(timed))
             ]
-            axes.bar(places, heights, 0.08, label=route, color=colour)
+            axes.bar(places, heights, 0.12, label=route, color=colour)
         axes.axhline(1, color="black", linewidth=0.6)
         axes.set_xticks(range(len(timed)), list(timed))
         axes.set(title=title, ylabel="time, as a multiple of plain tf.function")

@@ -1,5 +1,6 @@
 import pytest
 
+import graphkiln_client  # noqa: F401  Before TensorFlow's first use, as at the top of a job.
 from tests.service.running import running_server
 
 

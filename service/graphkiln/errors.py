@@ -1,6 +1,7 @@
 """Errors that reach the user."""
 
 import difflib
+import signal
 from collections.abc import Iterable
 from itertools import islice
 
@@ -24,6 +25,26 @@ class NotFound(KilnError):
     """The request names something that the service does not hold."""
 
     code = "NOT_FOUND"
+
+
+class JobError(KilnError):
+    """A failure whose status code is known only when it happens."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self._message = message
+
+    def __str__(self) -> str:
+        return self._message
+
+
+def how_it_ended(exit_code: int) -> str:
+    if exit_code >= 0:
+        return f"exited with status {exit_code}"
+    if exit_code == -signal.SIGKILL:
+        return "was killed (SIGKILL, as when the machine runs out of memory)"
+    return f"crashed (signal {-exit_code}, {signal.strsignal(-exit_code)})"
 
 
 def quoted(text: str) -> str:

@@ -8,7 +8,7 @@ import uuid
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
-from graphkiln_client._wording import printable
+from graphkiln_client._shared.wording import printable
 
 request_id: ContextVar[str] = ContextVar("request_id", default="")
 """Empty outside a request."""

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from graphkiln.errors import InvalidInput, quoted, suggestion
 from graphkiln.pass_list import FORMS, Step, steps_of
+from graphkiln.placement import Device
 from graphkiln.specs import Spec
 
 INPUT_FORMATS = ("graph_def", "function_def", "function_library", "meta_graph", "saved_model")
 FUNCTION_FORMATS = ("function_def", "function_library")
-LAYOUTS = ("plain", "stacked")
+JAXLIB, TENSORFLOW, NO_EXECUTABLES = EXECUTABLES = ("jaxlib", "tensorflow", "none")
 POLICIES = ("fast", "all")
 SEMANTICS = ("tensorflow", "xla")
 
@@ -33,8 +34,10 @@ class Options:
     """One spec for each of the function's arguments, or none at all."""
     aliases: tuple[str, ...] = ()
     """Each is a group of argument positions that hold one variable, such as `0,3`."""
-    layout: str = "plain"
-    """How executables take their variables. The rewrite does not depend on it."""
+    device: str = ""
+    """Where an op that names none runs, if a target is a GPU."""
+    executables: str = JAXLIB
+    """Whose XLA they are for. The rewrite does not depend on it."""
     artifacts: tuple[str, ...] = ()
     """The extra kinds to make with each executable. The rewrite does not depend on them."""
     passes: tuple[str, ...] = ()
@@ -47,7 +50,8 @@ class Options:
         check_choice("form", self.form, FORMS)
         check_choice("policy", self.policy, POLICIES)
         check_choice("semantics", self.semantics, SEMANTICS)
-        check_layout(self.layout)
+        check_executables(self.executables, self.artifacts)
+        Device.parse(self.device)
         self.steps()
         self.feed_specs()
         self.arg_specs()
@@ -87,8 +91,10 @@ class Options:
         return groups
 
 
-def check_layout(layout: str) -> None:
-    check_choice("layout", layout, LAYOUTS)
+def check_executables(executables: str, artifacts: tuple[str, ...]) -> None:
+    check_choice("kind of executables", executables, EXECUTABLES)
+    if artifacts and executables != JAXLIB:
+        raise InvalidInput("Extra artifacts come only with jaxlib's executables.")
 
 
 def check_choice(what: str, value: str, choices: tuple[str, ...]) -> None:

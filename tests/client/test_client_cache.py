@@ -1,7 +1,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-from graphkiln_client._cache import DiskCache, digest_of
+from graphkiln_client._transport.cache import DiskCache, digest_of
 
 LIMIT = 1 << 20
 

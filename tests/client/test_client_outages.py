@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from graphkiln_client import AsyncClient, Client, KilnError, ServiceUnavailable, _connection
+from graphkiln_client import AsyncClient, Client, KilnError, ServiceUnavailable
+from graphkiln_client._transport import connection
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.service.graphs import layer, unique
 from tests.service.running import eventually, is_alive, running_server
@@ -20,8 +21,8 @@ Y = pb.CompileOptions(fetches=["y"], targets=["none"])
 @pytest.fixture(autouse=True)
 def quick_probes_and_a_private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(_connection, "_SECONDS_BETWEEN_PROBES", 0.2)
-    monkeypatch.setattr(_connection, "_PROBE_SECONDS", 2.0)
+    monkeypatch.setattr(connection, "_SECONDS_BETWEEN_PROBES", 0.2)
+    monkeypatch.setattr(connection, "_PROBE_SECONDS", 2.0)
 
 
 @pytest.fixture(scope="module")

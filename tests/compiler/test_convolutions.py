@@ -11,7 +11,7 @@ from tests.support.executables import CpuExecutable
 
 
 def as_products_on_the_cpu(stablehlo):
-    module = xla._without_convolutions(xla._prepared_module(stablehlo, None))
+    module = xla._without_convolutions(xla._prepared_module(stablehlo))
     return CpuExecutable(xla.compile_executable(str(module).encode(), "cpu"))
 
 
@@ -48,7 +48,7 @@ def test_the_product_keeps_the_precision():
         b"{precision_config = [#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>], "
         b"batch_group_count",
     )
-    module = xla._without_convolutions(xla._prepared_module(program, None))
+    module = xla._without_convolutions(xla._prepared_module(program))
     assert "precision = [HIGHEST, HIGHEST]" in str(module)
 
 

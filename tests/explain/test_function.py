@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 import graphkiln_client as kiln
-from graphkiln_client._training import history, router
+from graphkiln_client._function import history, router
 
 RUNTIMES = pytest.mark.parametrize("runtime", ["artifact", "launch"])
 Batch = collections.namedtuple("Batch", "images labels")

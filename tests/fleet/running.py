@@ -138,9 +138,8 @@ def metric(part, name, **labels):
 
 
 def compile_slots(front):
-    return sum(
-        each.get("workers", 0) for each in get(front, "/v1/targets").json().get("targets", ())
-    )
+    targets = get(front, "/v1/targets").json().get("targets", ())
+    return sum(each["workers"] for each in targets if not each["tensorflow"])
 
 
 def slot_of(worker):

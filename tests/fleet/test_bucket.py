@@ -11,14 +11,13 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from graphkiln.compiler.fingerprints import fingerprint
-from graphkiln.errors import NotFound
+from graphkiln.errors import JobError, NotFound
 from graphkiln.jobs import keys, notes, records, results
 from graphkiln.jobs.builder import Builder
 from graphkiln.jobs.cache import Cache
 from graphkiln.jobs.compilations import Compilations
 from graphkiln.jobs.engine import Offer
 from graphkiln.jobs.executables import Executables
-from graphkiln.jobs.failures import JobError
 from graphkiln.jobs.hints import Hints
 from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.routes import plan_routes
@@ -103,7 +102,7 @@ class Front:
         with self.cache.store.scratch_file() as file:
             file.write(graph)
             await self.cache.upload(digest_of(graph), file, inline=True)
-        routes = plan_routes(self.cache.engine.offers, ["cpu"], pb.Job())
+        routes = plan_routes(self.cache.engine.offers, "jaxlib", ["cpu"], pb.Job())
         options = Options(fetches=("y",), policy="all")
         submission = Submission(digest_of(graph), options, routes, hint=hint)
         return await self.compilations.submit(submission, background)

@@ -5,6 +5,7 @@ import contextlib
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -29,6 +30,7 @@ from tests.fleet.running import (
 from tests.service.graphs import two_clusters
 from tests.service.running import eventually, is_alive, thaw
 from tests.service.worker_tasks import begun
+from tests.support.jobs import result_of, start_job
 from tests.support.programs import require
 
 COMPILES = "xla_compiles_total"
@@ -77,6 +79,13 @@ def test_a_target_that_no_worker_has_is_refused_with_the_choices(fleet):
     response = post(fleet.fronts[0], two_clusters(2), target="cuda:sm_90")
     assert response.status_code == 400
     assert "the choices are cpu, none" in response.text
+
+
+def test_a_job_loads_the_entries_that_a_compile_worker_builds(fleet, tmp_path):
+    script = Path(__file__).parents[1] / "training/jobs/step.py"
+    job = start_job(script, GRAPHKILN_SERVER=fleet.fronts[0].address, XDG_CACHE_HOME=tmp_path)
+    result = result_of(job)
+    assert (result["right"], result["calls"], result["warnings"]) == (True, {"artifact": 3}, [])
 
 
 def test_a_compile_worker_loads_no_tensorflow(fleet):

@@ -4,6 +4,7 @@ from dataclasses import astuple
 
 import pytest
 
+from graphkiln.api.messages import options_from
 from graphkiln.api.service import Service
 from graphkiln.api.settings import Settings
 from graphkiln.errors import KilnError
@@ -13,7 +14,6 @@ from graphkiln.jobs.fleet.dask_engine import DaskEngine
 from graphkiln.jobs.fleet.needs import Needs
 from graphkiln.jobs.fleet.roster import REMEMBERED_SECONDS, Roster
 from graphkiln.jobs.routes import plan_routes
-from graphkiln.options import Options
 from graphkiln_client.v1 import kiln_pb2 as pb
 
 STORE = "s3://kiln/cache"
@@ -83,9 +83,9 @@ def test_a_gpu_task_leaves_the_general_slots_to_others():
 
 
 def test_a_fleet_that_has_had_no_worker_yet_asks_for_a_retry():
-    assert plan_routes([], ["none"], pb.Job()) == ()
+    assert plan_routes([], "jaxlib", [], pb.Job()) == ()
     with pytest.raises(KilnError, match="Try again") as failure:
-        plan_routes([], ["cpu"], pb.Job())
+        plan_routes([], "jaxlib", ["cpu"], pb.Job())
     assert failure.value.code == "UNAVAILABLE"
 
 
@@ -96,9 +96,18 @@ def test_a_fleet_awaits_its_cpu_worker_whoever_joins_first(tmp_path, monkeypatch
         front = Service(Settings(scheduler=scheduler, cache_dir=tmp_path))
 
     def refusal(target):
+        options, names = pb.CompileOptions(targets=[target]), front.target_names
         with pytest.raises(KilnError) as failure:
-            asyncio.run(front.compile("0" * 64, Options(targets=(target,)), background=False))
+            asyncio.run(front.compile("0" * 64, options_from(options, names), background=False))
         return failure.value.code
 
     assert front.target_names == ["cpu", AHEAD.target]
     assert (refusal("cpu"), refusal("cuda:sm_80")) == ("UNAVAILABLE", "INVALID_ARGUMENT")
+
+
+def test_workers_with_other_releases_of_tensorflow_get_their_own_tasks(roster):
+    newer, older = (Offer("cpu", f"for {each}", 2, "", each) for each in ("2.22.0", "2.19.1"))
+    roster.update({"a": worker(CPU, newer), "b": worker(CPU, newer, older)}, 0)
+    assert listed(roster) == [("one processor", 4), ("for 2.19.1", 2), ("for 2.22.0", 4)]
+    roster.update({"a": worker(CPU, newer)}, 1)
+    assert (roster.takes(newer), roster.takes(older)) == (True, False)

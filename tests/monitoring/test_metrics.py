@@ -8,7 +8,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from graphkiln.api.metrics import CallMetrics
-from graphkiln.jobs.failures import JobError
+from graphkiln.errors import JobError
 from graphkiln.jobs.metrics import JobMetrics, register_process_metrics
 from graphkiln_client.v1 import kiln_pb2
 from tests.monitoring import files

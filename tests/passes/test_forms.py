@@ -110,11 +110,11 @@ def test_the_functions_form_leaves_no_trace_of_xla():
     assert b"xla" not in result.graph.lower()
 
 
-def test_a_cluster_keeps_its_stacks_when_a_later_pass_edits_its_function():
+def test_a_cluster_is_still_reported_when_a_later_pass_edits_its_function():
     picture = "v = VarHandleOp(); x = Placeholder(); n = Neg(x); set = AssignAddVariableOp(v, n)"
     passes = ("expand", "forward-handles", "guards", "cluster", "functions", "cluster")
     report = pictures.run(picture, *passes).report
-    assert [(each.arguments, each.updated) for each in report.clusters[0].stacks] == [([1], True)]
+    assert [each.kind for each in report.clusters[0].arguments] == ["argument", "resource"]
 
 
 @pytest.mark.parametrize("form", ["lazy", "functions"])

@@ -207,3 +207,8 @@ def test_a_batch_norms_reserve_space_never_leaves_a_gpu_cluster(function, on_hos
 
     assert refused(GPU) == [(op, "reserve_space") for op in on_host]
     assert refused(("cpu",)) == []
+
+
+def test_an_op_that_names_no_device_runs_on_that_of_the_caller():
+    result = rewritten(chain(a="/gpu:0", b="", c="/gpu:1"), targets=GPU, device="/device:GPU:1")
+    assert placed(result) == [("/device:GPU:0", {"a"}), ("/device:GPU:1", {"b", "c"})]

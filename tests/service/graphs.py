@@ -43,6 +43,30 @@ def two_clusters(size):
     )
 
 
+def counter_step():
+    """A FunctionDef of a matrix and two variables, which it updates."""
+    dtype = 'attr { key: "dtype" value { type: DT_FLOAT } }'
+    nodes = (
+        node("read", "ReadVariableOp", "v", attrs=dtype)
+        + node("dot", "MatMul", "x", "read:value:0")
+        + node("add", "AssignAddVariableOp", "v", "dot:product:0", attrs=dtype)
+        + node("sub", "AssignSubVariableOp", "w", "dot:product:0", attrs=dtype)
+    )
+    return f"""
+        signature {{
+          name: "step" control_output: ["add", "sub"]
+          input_arg {{ name: "x" type: DT_FLOAT }}
+          input_arg {{ name: "v" type: DT_RESOURCE }}
+          input_arg {{ name: "w" type: DT_RESOURCE }}
+          output_arg {{ name: "y" type: DT_FLOAT }}
+        }}
+        {nodes.replace("node {", "node_def {")}
+        ret {{ key: "y" value: "dot:product:0" }}
+        control_ret {{ key: "add" value: "add" }}
+        control_ret {{ key: "sub" value: "sub" }}
+    """.encode()
+
+
 def unique(graph):
     """The same graph as a request that no cache has seen."""
     return graph + f"# {uuid.uuid4()}\n".encode()

@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from graphkiln_client.v1.kiln_pb2_grpc import KilnStub
 
 COMMAND = [sys.executable, "-m", "graphkiln"]
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 200
 """Only a bound on a hang; no test depends on how long anything takes."""
 
 

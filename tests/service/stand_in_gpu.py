@@ -15,10 +15,12 @@ from graphkiln.jobs.devices import Device
 from graphkiln.jobs.executables import Executables, Order
 from graphkiln.jobs.local_engine import LocalEngine
 from graphkiln.jobs.metrics import JobMetrics
+from graphkiln.jobs.programs import Program
 from graphkiln.jobs.routes import plan_routes
 from graphkiln.jobs.worker import Limits
 from graphkiln.store.store import Store
 from graphkiln_client.v1 import kiln_pb2 as pb
+from graphkiln_client.v1.report_pb2 import Binding
 
 ABSENT_GPU = Device("GPU-00000000-absent", "NVIDIA H100 80GB HBM3", "cuda:sm_90")
 
@@ -58,9 +60,10 @@ class Compilers:
 
     async def get(self, stablehlo, target, gpu="", extras=()):
         """Returns the products and whether they were cached."""
-        (route,) = plan_routes(self.engine.offers, [target], pb.Job(gpu=gpu))
+        (route,) = plan_routes(self.engine.offers, "jaxlib", [target], pb.Job(gpu=gpu))
         digest = self.store.put_blob(stablehlo)
-        return await self.executables.get(Order(digest, digest, route, extras=extras))
+        program = Program("", digest, Binding(key=digest), in_place=False)
+        return await self.executables.get(Order(program, route, extras))
 
     def read(self, products, kind="executable"):
         return self.store.read_blob(products.digests[kind])

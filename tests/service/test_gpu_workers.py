@@ -96,7 +96,7 @@ def test_a_cached_request_gains_an_autotuned_executable_and_keeps_it(
     assert not autotuned(ahead["artifacts"])
 
     async def join_with_a_gpu():
-        monkeypatch.setattr(engines, "find_devices", lambda wanted: [ABSENT_GPU])
+        monkeypatch.setattr(engines, "find_devices", lambda *_: [ABSENT_GPU])
         service = Service(Settings(cache_dir=server.cache_dir, workers=1))
         try:
             (tuner,) = [each for each in service.targets().targets if each.autotuned]

@@ -1,9 +1,13 @@
+import asyncio
 import uuid
 
 import grpc
 import pytest
 
+from graphkiln.api.service import Service
+from graphkiln.api.settings import Settings
 from graphkiln.ir import protos
+from graphkiln.jobs import keys
 from graphkiln.store.digests import digest_of
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.service.graphs import layer, two_clusters, unique
@@ -53,9 +57,20 @@ def test_a_background_request_is_remembered_when_it_ends_and_after_a_restart(ser
     hint = new_hint()
     compile_graph(server, layer(33), hint=hint, background=True)
     remembered = eventually(lambda: recall(server, hint))
-    eventually((server.cache_dir / "v1/uploads/hints" / hint[:2] / hint).exists)
     with running_server(server.cache_dir, "--workers", "1") as another:
-        assert recall(another, hint) == remembered
+        assert eventually(lambda: recall(another, hint)) == remembered
+
+
+def test_another_build_recalls_nothing(server, monkeypatch):
+    hint = new_hint()
+    compile_graph(server, layer(34), hint=hint)
+
+    def recalled():
+        return asyncio.run(Service(Settings(cache_dir=server.cache_dir)).recall(hint)).artifacts
+
+    eventually(recalled)
+    monkeypatch.setattr(keys, "build_key", lambda: "a later one")
+    assert not recalled()
 
 
 def test_debug_info_gives_the_stacks_and_is_no_part_of_the_key(server):

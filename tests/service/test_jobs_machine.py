@@ -1,15 +1,11 @@
-"""What a job says of its machine, and what it may load."""
-
-import subprocess
-import sys
+"""What a caller says of the machine on which it will run jaxlib's executables."""
 
 import grpc
 import numpy as np
 import pytest
+from jaxlib import version, xla_client
 
-from graphkiln.compiler.fingerprints import fingerprint
-from graphkiln_client import _machine
-from graphkiln_client._processor import as_lines, from_lines, this_processor
+from graphkiln_client._shared.processor import as_lines, from_lines, this_processor
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.service.graphs import layer
 from tests.support.executables import CpuExecutable
@@ -18,7 +14,7 @@ TASKS = "graphkiln_task_seconds_count"
 FEATURES = "flags" if "flags" in this_processor() else "Features"
 
 needs_topologies = pytest.mark.skipif(
-    not _machine.cpu_topology() or "avx2" not in this_processor()[FEATURES],
+    version.__version_info__ < (0, 11, 2) or "avx2" not in this_processor()[FEATURES],
     reason="Needs an AVX2 host and jaxlib 0.11.2 or later, which can serialize a CPU's topology.",
 )
 
@@ -38,53 +34,28 @@ def artifact(result, kind="executable"):
     return found
 
 
+def cpu_topology():
+    client = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    return xla_client.get_topology_for_devices(client.local_devices()).serialize()
+
+
+def job_on_this_cpu(topology):
+    cpu = as_lines(this_processor())
+    return pb.Job(jaxlib=version.__version__, cpu=cpu, cpu_topology=topology)
+
+
 def job_on_another_cpu(topology):
-    job = _machine.job("2.19.0", topology)
+    job = job_on_this_cpu(topology)
     features = [each for each in this_processor()[FEATURES].split() if "avx" not in each]
     job.cpu = changed(job.cpu, model="0", **{FEATURES: " ".join(features)})
     return job
-
-
-def test_an_executable_for_this_cpu_or_a_poorer_one_may_be_loaded():
-    assert _machine.mismatch(fingerprint("cpu")) == ""
-    fewer = " ".join(this_processor()[FEATURES].split()[1:])
-    assert _machine.mismatch(changed(fingerprint("cpu"), model="0", **{FEATURES: fewer})) == ""
-
-
-@pytest.mark.parametrize(
-    ("fields", "reason"),
-    [
-        ({"jaxlib": "0.4.0"}, "jaxlib 0.4.0 and this job has 0."),
-        ({"machine": "s390x"}, "on s390x and this job runs"),
-        ({FEATURES: this_processor()[FEATURES] + " avx1024"}, "this host lacks (avx1024)"),
-        ({"target": "cuda:sm_90"}, "cuda:sm_90, not a CPU"),
-    ],
-)
-def test_any_other_is_refused_with_the_reason(fields, reason):
-    assert reason in _machine.mismatch(changed(fingerprint("cpu"), **fields))
-
-
-def test_a_fingerprint_that_does_not_describe_a_cpu_is_refused():
-    fields = from_lines(fingerprint("cpu"))
-    del fields[FEATURES]
-    assert "cannot be compared" in _machine.mismatch(as_lines(fields))
-    assert "unknown target" in _machine.mismatch("")
-
-
-def test_describing_a_job_imports_nothing_heavy():
-    program = (
-        "import sys; from graphkiln_client import _machine;"
-        "_machine.job(''); _machine.mismatch('');"
-        "assert not {'tensorflow', 'jaxlib', 'graphkiln'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_jobs_share_the_ordinary_executable_unless_their_own_can_and_must_be_made(server):
     ordinary = compile_for(server, None, 21)
     other_jaxlib = job_on_another_cpu(b"topology")
     other_jaxlib.jaxlib = "0.4.0"
-    for job in (_machine.job("2.19.0", b"topology"), job_on_another_cpu(b""), other_jaxlib):
+    for job in (job_on_this_cpu(b"topology"), job_on_another_cpu(b""), other_jaxlib):
         shared = compile_for(server, job, 21)
         assert (shared.id, shared.cached) == (ordinary.id, True)
 
@@ -108,11 +79,10 @@ def test_a_job_cannot_write_other_lines_of_a_fingerprint(server):
 def test_the_service_compiles_for_the_jobs_own_cpu(server):
     ordinary = compile_for(server, None, 23)
     rewrites = server.metric(TASKS, kind="rewrite")
-    job = job_on_another_cpu(_machine.cpu_topology().replace(b"+avx", b"-avx"))
+    job = job_on_another_cpu(cpu_topology().replace(b"+avx", b"-avx"))
     own = compile_for(server, job, 23)
     assert server.metric(TASKS, kind="rewrite") == rewrites
     assert job.cpu in artifact(own).fingerprint
-    assert _machine.mismatch(artifact(own).fingerprint) == ""
 
     def download(result):
         return server.rest.get(f"/v1/blobs/{artifact(result).digest}").content

@@ -23,9 +23,11 @@ def by_kind(compilation):
 
 def test_both_protocols_list_the_targets(server):
     listed = server.stub.ListTargets(pb.ListTargetsRequest()).targets
-    assert [(each.name, each.workers, each.fingerprint) for each in listed if not each.card] == [
-        (target, 2, fingerprint(target)) for target in TARGETS
-    ]
+    assert [
+        (each.name, each.workers, each.fingerprint)
+        for each in listed
+        if not each.card and not each.tensorflow
+    ] == [(target, 2, fingerprint(target)) for target in TARGETS]
     over_rest = server.rest.get("/v1/targets").json()["targets"]
     assert [each["fingerprint"] for each in over_rest] == [each.fingerprint for each in listed]
 

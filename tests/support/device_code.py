@@ -9,8 +9,6 @@ import struct
 
 import cramjam
 
-from graphkiln.compiler.wire import read_varint
-
 _RIEGELI_SIGNATURE = bytes.fromhex("83af70d10d884a3f")
 _BLOCK, _BLOCK_HEADER, _CHUNK_HEADER = 1 << 16, 24, 40
 _EM_CUDA = 190
@@ -48,6 +46,12 @@ def _records(data):
         if kind == b"r":
             records += _values(chunk)
     return _records(records) or records
+
+
+def read_varint(data, position):
+    """Returns the number and the position after it."""
+    end = next(at for at in range(position, len(data)) if data[at] < 0x80) + 1
+    return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(data[position:end])), end
 
 
 def _values(chunk):

@@ -7,7 +7,8 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
 from graphkiln.options import Options
-from graphkiln_client._training import hooks, request
+from graphkiln_client import _compat
+from graphkiln_client._function import request
 
 _unique = itertools.count()
 
@@ -27,7 +28,7 @@ def function_request(concrete, args, **options):
     graph_def = tf.compat.v1.GraphDef(library=concrete.graph.as_graph_def().library)
     graph_def.library.function.append(concrete.function_def)
     name = concrete.function_def.signature.name
-    trace = hooks.trace_of(concrete)
+    trace = _compat.trace_of(concrete)
     graph_def.debug_info.CopyFrom(request.stack_traces(trace, name))
     aliases = request.Inputs(trace).aliases(call_inputs(concrete, args))
     return graph_def.SerializeToString(), Options(
@@ -72,7 +73,7 @@ class Rewritten:
 
 def assert_close(actual, expected, scale=1.0):
     actual, expected = np.asarray(actual), np.asarray(expected)
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (actual, expected)
     if actual.dtype.kind in "fc":
         tolerance = scale * (1e-2 if actual.dtype == np.float16 else 1e-4)
         largest = np.abs(expected[np.isfinite(expected)]).max(initial=1e-2)

@@ -7,19 +7,16 @@ import tensorflow as tf
 
 from tests.support import shared
 from tests.support.functions import assert_close, assert_steps_agree
-from tests.support.jobs import executed_ops
 
 pytestmark = pytest.mark.filterwarnings("error::graphkiln_client.KilnWarning")
 
 
 @pytest.mark.parametrize("name", shared.case_names())
 def test_a_program_behaves_as_in_plain_tensorflow(name, compiled, runtime, capfd):
-    with executed_ops() as ops:
-        function, steps = assert_steps_agree(shared.cases().CASES[name], compiled)
+    function, steps = assert_steps_agree(shared.cases().CASES[name], compiled)
     assert function.calls == {runtime: steps}
     if runtime == "artifact":
         assert set(function.cluster_runs) == {"artifact"}
-    assert ("XlaLaunch" in ops) == (runtime == "launch")
     # The plain step and the compiled one take turns to print.
     printed = re.findall(r"^step (\d+) loss (\S+)$", capfd.readouterr().err, re.MULTILINE)
     assert len(printed) == (2 * steps if "print" in name else 0)

@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import graphkiln_client as kiln
+from graphkiln_client._function.chooser import Chooser
 from tests.support.functions import assert_close, assert_steps_agree
 
 pytestmark = pytest.mark.filterwarnings("error::graphkiln_client.KilnWarning")
@@ -246,7 +247,7 @@ def test_a_module_that_holds_one_is_saved_as_plain_tensorflow(compiled, tmp_path
     module.apply = compiled(lambda x: x @ module.weights, [tf.TensorSpec([2, 2])])
     module.apply(X)
     tf.saved_model.save(module, tmp_path / "model")
-    assert b"EagerPyFunc" not in (tmp_path / "model/saved_model.pb").read_bytes()
+    assert b"XlaLaunch" not in (tmp_path / "model/saved_model.pb").read_bytes()
     loaded = tf.saved_model.load(tmp_path / "model")
     assert_close(loaded.apply(X), X @ X)
 
@@ -271,3 +272,41 @@ def test_repeated_calls_still_tell_their_arguments_apart(compiled):
         tape.watch(x)
         result = ours((x, y))
     assert_close(tape.gradient(result, x), 2 * tf.ones([2, 2]) @ X)
+
+
+def test_a_graph_that_calls_it_can_be_saved_once_it_is_traced(compiled, tmp_path):
+    module = tf.Module()
+    module.weights = tf.Variable(X)
+    inner = compiled(lambda x: tf.tanh(x @ module.weights))
+    traced = tf.function(lambda x: inner(x)).get_concrete_function(tf.TensorSpec([2, 2]))
+    tf.saved_model.save(module, tmp_path / "model", traced)
+    loaded = tf.saved_model.load(tmp_path / "model")
+    assert_close(*loaded.signatures["serving_default"](tf.constant(X)).values(), np.tanh(X @ X))
+
+
+def test_no_python_runs_in_a_step_whose_shapes_are_known_again(compiled, monkeypatch):
+    inner = compiled(lambda x: tf.tanh(x @ X))
+    outer = tf.function(lambda x: inner(x), input_signature=[tf.TensorSpec([None, 2])])
+    for count in (1, 2):
+        outer(rows(count))
+    monkeypatch.setattr(Chooser, "__call__", None)
+    for count in (2, 1):
+        assert_close(outer(rows(count)), np.tanh(rows(count) @ X))
+
+
+def test_a_cluster_before_a_loop_with_clusters_returns(compiled, runtime):
+    def build():
+        weights, mean = tf.Variable(tf.eye(512) * 0.5), tf.Variable(tf.zeros([512]))
+
+        def step(x, turns):
+            x = tf.tanh(x @ weights)
+            mean.assign_add(tf.reduce_mean(x, 0))
+            for _ in tf.range(turns):
+                x = tf.tanh(tf.strings.to_number(tf.strings.as_string(x @ weights)) @ weights)
+                weights.assign(weights * 0.99)
+            return x
+
+        return step, [(tf.ones([2, 512]), tf.constant(3))] * 5, [weights, mean]
+
+    function, steps = assert_steps_agree(build, compiled)
+    assert function.calls == {runtime: steps}

@@ -1,3 +1,5 @@
+import types
+
 import keras
 import numpy as np
 import pytest
@@ -45,7 +47,7 @@ def test_fit_evaluate_and_predict_give_keras_own_results(server, runtime, tmp_pa
 
 def test_compiling_the_model_again_takes_effect(server):
     model = compiled_model()
-    steps = kiln.keras(model, server=server.grpc, runtime="artifact", fallback=False)
+    steps = kiln.keras(model, server=server.grpc, fallback=False)
     model.fit(IDS, LABELS, verbose=0)
     model.compile(keras.optimizers.SGD(0.0), "sparse_categorical_crossentropy")
     before = model.get_weights()
@@ -53,3 +55,31 @@ def test_compiling_the_model_again_takes_effect(server):
     assert steps.train.calls == {"artifact": 1}
     for pair in zip(model.get_weights(), before, strict=True):
         np.testing.assert_array_equal(*pair)
+
+
+def test_a_step_that_is_set_on_the_model_itself_is_the_one_that_runs(server):
+    def clipping_step(self, data):
+        logs = keras.Sequential.train_step(self, data)
+        self.layers[-1].kernel.assign(keras.ops.relu(self.layers[-1].kernel))
+        return logs
+
+    model = compiled_model()
+    model.train_step = own = types.MethodType(clipping_step, model)
+    model.predict_step = lambda data: -model(data)
+    steps = kiln.keras(model, server=server.grpc, fallback=False)
+    for _ in range(2):
+        model.fit(IDS, LABELS, verbose=0)
+        assert model.get_weights()[-2].min() == 0
+        assert_close(model.predict(IDS, verbose=0), -model(IDS))
+        assert (steps.train.calls, steps.predict.calls) == ({"artifact": 1},) * 2
+        model.compile("adam", "sparse_categorical_crossentropy")
+    assert model.train_step is own
+
+
+def test_the_switch_leaves_the_model_its_own_jit_compile(monkeypatch):
+    monkeypatch.setenv("GRAPHKILN_DISABLE", "1")
+    model = compiled_model()
+    model.jit_compile = True
+    steps = kiln.keras(model)
+    model.predict(IDS + 10, verbose=0)  # Only XLA takes such indices.
+    assert steps.predict.calls == {"disabled": 1}

@@ -1,22 +1,20 @@
 """The job's variables stay the truth."""
 
-import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-import graphkiln_client as kiln
-from graphkiln_client._training import xla
 from tests.support.functions import assert_close
 
 pytestmark = pytest.mark.filterwarnings("error::graphkiln_client.KilnWarning")
 
-SMALL, DONATED = 4, 2**24
+SMALL, IN_PLACE = 4, 2**24
 
 
-@pytest.mark.parametrize("size", [SMALL, DONATED])
+@pytest.mark.parametrize("size", [SMALL, IN_PLACE])
 def test_reads_assignments_and_restores_between_steps_just_work(compiled, size, tmp_path):
     variables = [tf.Variable(tf.fill([size], start)) for start in (0.0, 10.0)]
     first, second = variables
@@ -31,8 +29,7 @@ def test_reads_assignments_and_restores_between_steps_just_work(compiled, size, 
 
     one = tf.constant(1.0)
     step(one)
-    stacks = step.explain().clusters[0].stacks
-    assert [each.donated for each in stacks] == ([False] if size == SMALL else [True, True])
+    assert step.explain().clusters[0].in_place == (size == IN_PLACE)
     earlier = first.read_value()
     checkpoint = tf.train.Checkpoint(variables=variables)
     saved = checkpoint.save(tmp_path / "checkpoint")
@@ -102,25 +99,48 @@ def test_a_step_that_raises_leaves_the_next_one_free_to_run(compiled):
     assert_close(outer(tf.eye(2)), 2 * tf.eye(2))
 
 
-def interrupting(function):
-    def interrupted(*args):
-        signal.raise_signal(signal.SIGINT)
-        return function(*args)
-
-    return interrupted
+def address_of(variable):
+    return variable.value()._numpy().ctypes.data
 
 
-def test_ctrl_c_during_a_step_lets_the_step_finish(server, monkeypatch):
-    weights = tf.Variable(tf.eye(2))
-    step = kiln.function(
-        lambda x: weights.assign_add(x @ x), server=server.grpc, runtime="artifact", fallback=False
-    )
-    step(tf.eye(2))
-    with monkeypatch.context() as patch:
-        patch.setattr(xla, "borrow", interrupting(xla.borrow))
-        with pytest.raises(KeyboardInterrupt):
-            step(tf.eye(2))
-    assert_close(step(tf.eye(2)), 4 * tf.eye(2))
+@pytest.mark.parametrize("shapes", ["fixed", "open"])
+def test_large_variables_are_updated_in_place(compiled, runtime, shapes):
+    state = tf.Variable(tf.zeros([2 * IN_PLACE]))
+    inner = compiled(lambda x: [state.assign(2 * state + tf.reduce_sum(x)), None][1])
+    signature = [tf.TensorSpec([1 if shapes == "fixed" else None])]
+    step = tf.function(lambda x: inner(x), input_signature=signature)
+    step([1.0])
+    before = address_of(state)
+    step([1.0])
+    assert (address_of(state), float(state[-1])) == (before, 3)
+
+
+def test_another_thread_sees_large_variables_whole_and_loses_no_update(compiled):
+    state, count = tf.Variable(tf.zeros([2 * IN_PLACE])), tf.Variable(0.0)
+
+    @compiled
+    def step(x):
+        state.assign_add(tf.fill(state.shape, x))
+        count.assign_add(x)
+
+    step(tf.constant(0.0))
+    stepping = threading.Thread(target=lambda: [step(tf.constant(1.0)) for _ in range(12)])
+    stepping.start()
+    bumps = 0
+    while stepping.is_alive():
+        seen = state.read_value()
+        assert (seen.shape, float(seen[0])) == (state.shape, float(seen[-1]))
+        count.assign_add(1.0)
+        bumps += 1
+    assert (float(state[-1]), float(count)) == (12, 12 + bumps)
+
+
+def test_an_input_pipeline_may_read_a_large_variable(compiled):
+    state = tf.Variable(tf.ones([2, IN_PLACE]))
+    step = compiled(lambda x: [state.assign(state * x), None][1])
+    for row in tf.data.Dataset.range(8).map(lambda _: state[1, :2]).prefetch(2):
+        step(row[0])
+        assert row.numpy().tolist() == [1, 1]
 
 
 def test_a_variable_that_changes_shape_causes_no_new_compiles(compiled):

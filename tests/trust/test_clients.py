@@ -98,7 +98,7 @@ def test_a_function_compiles_with_a_token_and_warns_once_with_a_wrong_one(guarde
             np.testing.assert_allclose(step(tf.constant(x)), np.tanh(x), rtol=1e-5)
         return step.calls
 
-    assert run(ADA) == {"launch": 2}
+    assert run(ADA) == {"artifact": 2}
     with pytest.warns(kiln.KilnWarning, match="token") as caught:
         assert run("mistyped") == {"fallback": 2}
     assert len([each for each in caught if each.category is kiln.KilnWarning]) == 1

@@ -8,14 +8,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from graphkiln_client._errors import KilnError, KilnWarning, ServiceUnavailable
+from graphkiln_client._runtime import cache_directory
 
 if TYPE_CHECKING:
-    from graphkiln_client._async_client import AsyncClient
-    from graphkiln_client._client import Client
     from graphkiln_client._explain.explanation import Explanation
-    from graphkiln_client._training.function import function
-    from graphkiln_client._training.host import host
-    from graphkiln_client._training.keras import keras
+    from graphkiln_client._function.function import function
+    from graphkiln_client._function.host import host
+    from graphkiln_client._function.keras import keras
+    from graphkiln_client._transport.async_client import AsyncClient
+    from graphkiln_client._transport.client import Client
 
 __all__ = [
     "AsyncClient",
@@ -30,13 +31,15 @@ __all__ = [
 ]
 
 _MODULES = {
-    "AsyncClient": "_async_client",
-    "Client": "_client",
+    "AsyncClient": "_transport.async_client",
+    "Client": "_transport.client",
     "Explanation": "_explain.explanation",
-    "function": "_training.function",
-    "host": "_training.host",
-    "keras": "_training.keras",
+    "function": "_function.function",
+    "host": "_function.host",
+    "keras": "_function.keras",
 }
+
+cache_directory.claim()
 
 
 def __getattr__(name: str) -> Any:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from graphkiln.api.metrics import CallMetrics
 from graphkiln.api.service import Service
 from graphkiln.api.tokens import Tokens
-from graphkiln.errors import KilnError
-from graphkiln.jobs.failures import JobError, Overloaded
+from graphkiln.errors import JobError, KilnError
+from graphkiln.jobs.failures import Overloaded
 
 REQUEST_ID_KEY = "x-request-id"
 

@@ -31,5 +31,6 @@ def _local_engine(settings: Settings, metrics: JobMetrics) -> Engine:
         settings.limits,
         metrics,
         targets=settings.target,
-        devices=find_devices(settings.gpus),
+        installations=settings.installations,
+        devices=find_devices(settings.gpus, settings.installations),
     )

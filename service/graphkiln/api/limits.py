@@ -31,7 +31,8 @@ def check_counts(message: Message) -> int:
         total += len(values)
         if len(values) > (most := _MOST_VALUES_BY_FIELD.get(field.name, _MOST_VALUES)):
             raise TooLarge(f"`{field.name}` has more than the limit of {most:,} values.")
-        for inner in values if field.message_type else ():
+        is_nested = field.message_type and not field.message_type.GetOptions().map_entry
+        for inner in values if is_nested else ():
             total += check_counts(inner)
             _check_total(total)
     _check_total(total)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Sequence
 
 from google.protobuf import json_format
@@ -9,27 +10,47 @@ from google.protobuf.message import Message
 
 from graphkiln.api.limits import check_counts
 from graphkiln.compiler.builds import EXTRAS
-from graphkiln.compiler.targets import NO_TARGET, parse_targets
+from graphkiln.compiler.targets import NO_TARGET, TARGETS, parse_targets
 from graphkiln.errors import InvalidInput
-from graphkiln.options import Options, check_choice
+from graphkiln.options import NO_EXECUTABLES, TENSORFLOW, Options, check_choice
 from graphkiln.pass_list import FORMS, PASSES, steps_of
 from graphkiln_client.v1 import kiln_pb2
 
 INSPECTION_OPTIONS = ("input_format", "function", "args", "aliases", "semantics", "targets")
 EXTRACTION_OPTIONS = ("input_format", "function", "fetches", "feeds", "keep", "signature")
+_CUDA_TARGET = re.compile("cuda:sm_[0-9]{2,3}")
 
 
 def options_from(message: kiln_pb2.CompileOptions, offered: Sequence[str]) -> Options:
     """Fills in the defaults and checks the result, whose targets have to be among `offered`."""
     check_counts(message)
     given = {field.name: value for field, value in message.ListFields()}
-    given["targets"] = parse_targets(message.targets, offered)
+    check_layout(given.pop("layout", ""))
+    given["targets"] = targets_from(message, offered)
     given["artifacts"] = extras_from(message.artifacts)
     values = {
         name: value if isinstance(value, str | bool) else tuple(value)
         for name, value in given.items()
     }
     return Options(**values)  # type: ignore[arg-type]
+
+
+def targets_from(
+    message: kiln_pb2.CompileOptions | kiln_pb2.SpecializeRequest, offered: Sequence[str]
+) -> tuple[str, ...]:
+    """Only jaxlib needs to know a GPU's architecture, so for a job any will do."""
+    if message.executables in (TENSORFLOW, NO_EXECUTABLES):
+        offered = [*TARGETS, *filter(_CUDA_TARGET.fullmatch, message.targets)]
+    return parse_targets(message.targets, offered)
+
+
+def check_layout(layout: str) -> None:
+    if layout == "stacked":
+        raise InvalidInput(
+            "This service no longer has the `stacked` layout that graphkiln 0.2 asks for. "
+            "Upgrade graphkiln where the client runs."
+        )
+    check_choice("layout", layout or "plain", ("plain",))
 
 
 def extras_from(kinds: Sequence[str]) -> tuple[str, ...]:

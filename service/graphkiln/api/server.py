@@ -22,9 +22,8 @@ from graphkiln.api.settings import Settings
 from graphkiln.api.signals import stop_signal
 from graphkiln.api.tls import Tls
 from graphkiln.api.tokens import Tokens
-from graphkiln.errors import InvalidInput, quoted
+from graphkiln.errors import InvalidInput, JobError, quoted
 from graphkiln.jobs.devices import find_devices
-from graphkiln.jobs.failures import JobError
 from graphkiln.jobs.metrics import register_process_metrics
 from graphkiln_client.v1.kiln_pb2_grpc import add_KilnServicer_to_server
 
@@ -59,7 +58,11 @@ async def serve(settings: Settings, announce: Callable[[str, str], None]) -> Non
         else None
     )
     service = Service(settings)
-    gpus = [] if settings.scheduler else [each.uuid for each in find_devices(settings.gpus)]
+    gpus = (
+        []
+        if settings.scheduler
+        else [each.uuid for each in find_devices(settings.gpus, settings.installations)]
+    )
     register_process_metrics(service.registry, gpus)
     calls = Calls(service, tokens)
     health_service = health.aio.HealthServicer()

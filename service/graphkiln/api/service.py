@@ -1,6 +1,7 @@
 """The service object, which REST, gRPC and the in-process command all call."""
 
 import asyncio
+import copy
 import hashlib
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from dataclasses import replace
@@ -14,11 +15,13 @@ from graphkiln.api.messages import (
     EXTRACTION_OPTIONS,
     INSPECTION_OPTIONS,
     check_applicable,
+    check_layout,
     extras_from,
     options_from,
+    targets_from,
 )
 from graphkiln.api.settings import Settings
-from graphkiln.compiler.targets import CPU, NO_TARGET, TARGETS
+from graphkiln.compiler.targets import CPU, TARGETS
 from graphkiln.errors import InvalidInput, NotFound
 from graphkiln.inspection.stages import STAGES
 from graphkiln.jobs import keys
@@ -28,12 +31,11 @@ from graphkiln.jobs.compilations import Compilations
 from graphkiln.jobs.executables import Executables
 from graphkiln.jobs.functions import Functions
 from graphkiln.jobs.hints import Hints
-from graphkiln.jobs.layouts import check_stacks
 from graphkiln.jobs.metrics import JobMetrics
-from graphkiln.jobs.routes import Route, offered_targets, plan_routes
+from graphkiln.jobs.routes import Mismatch, Route, offered_targets, plan_routes
 from graphkiln.jobs.submission import LONGEST_LABEL, Submission
 from graphkiln.jobs.warm_up import warm_up
-from graphkiln.options import Options, check_choice, check_layout
+from graphkiln.options import JAXLIB, NO_EXECUTABLES, Options, check_choice, check_executables
 from graphkiln.specs import Spec
 from graphkiln.store.digests import check_digest
 from graphkiln.store.store import Store, reporting_io_errors
@@ -95,8 +97,15 @@ class Service:
     def target_names(self) -> list[str]:
         return offered_targets(self._engine.offers, self._awaited_targets)
 
-    def _routes(self, targets: Sequence[str], job: kiln_pb2.Job) -> tuple[Route, ...]:
-        return plan_routes(self._engine.offers, targets, job, self._awaited_targets)
+    def _routes(
+        self, executables: str, targets: Sequence[str], job: kiln_pb2.Job
+    ) -> tuple[tuple[Route, ...], str]:
+        """Also why there are none, if no worker suits the job."""
+        check_counts(job)
+        try:
+            return plan_routes(self._engine.offers, executables, targets, job), ""
+        except Mismatch as mismatch:
+            return (), str(mismatch)
 
     def targets(self) -> kiln_pb2.ListTargetsResponse:
         return kiln_pb2.ListTargetsResponse(
@@ -104,6 +113,7 @@ class Service:
                 kiln_pb2.Target(
                     name=offer.target,
                     autotuned=bool(offer.card),
+                    tensorflow=offer.tensorflow,
                     card=offer.card,
                     workers=offer.workers,
                     fingerprint=offer.fingerprint,
@@ -160,13 +170,18 @@ class Service:
         if len(label) > LONGEST_LABEL:
             raise InvalidInput(f"The label is longer than {LONGEST_LABEL} characters.")
         await check_debug_info(debug_info)
-        targets = options.targets or [NO_TARGET]
-        routes = self._routes(targets, job or kiln_pb2.Job())
+        routes, mismatch = self._routes(options.executables, options.targets, job or kiln_pb2.Job())
+        if mismatch:
+            options = replace(options, executables=NO_EXECUTABLES)
         submission = Submission(input_digest, options, routes, debug_info, hint, label)
         # Its first task would be refused only after the caller had been told that all is well.
         if background and await self._is_new(submission):
             self._shared.engine.check_room()
-        return await self.compilations.submit(submission, background)
+        compilation = await self.compilations.submit(submission, background)
+        if mismatch:
+            compilation = copy.deepcopy(compilation)  # Other requests share it.
+            compilation.mismatch = mismatch
+        return compilation
 
     async def _is_new(self, submission: Submission) -> bool:
         try:
@@ -201,15 +216,15 @@ class Service:
     async def specialize(self, request: kiln_pb2.SpecializeRequest) -> kiln_pb2.SpecializeResponse:
         check_digest(request.function_digest)
         check_counts(request)
-        specs = [Spec.parse(spec) for spec in request.specs]
-        request.specs[:] = map(str, specs)
-        check_layout(request.layout or Options.layout)
-        if request.layout == "stacked":
-            check_stacks(request.stacks, specs)
-        elif request.stacks:
-            raise InvalidInput("Stacks need the layout `stacked`.")
-        routes = self._routes(request.targets, request.job)
-        return await self._builder.specialize(request, routes, extras_from(request.artifacts))
+        request.specs[:] = [str(Spec.parse(spec)) for spec in request.specs]
+        check_layout(request.layout)
+        executables, extras = request.executables or JAXLIB, extras_from(request.artifacts)
+        check_executables(executables, extras)
+        targets = targets_from(request, self.target_names)
+        routes, mismatch = self._routes(executables, targets, request.job)
+        answer = await self._builder.specialize(request, routes, extras)
+        answer.mismatch = mismatch
+        return answer
 
     async def inspect(
         self, input_digest: str, request: kiln_pb2.InspectFunctionRequest
@@ -233,7 +248,7 @@ class Service:
             replace(options, policy="all"),
             tuple(sorted(request.constants)),
             tuple(stage for stage in STAGES if stage in request.stages),
-            self._routes(options.targets or [NO_TARGET], kiln_pb2.Job()),
+            self._routes(JAXLIB, options.targets, kiln_pb2.Job())[0],
         )
 
     async def extract(

@@ -3,12 +3,14 @@
 import ipaddress
 import os
 import re
+import shutil
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ByteSize, Field, FilePath, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from graphkiln.entries.installations import Installation, find_installations
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.jobs.devices import ALL
 from graphkiln.jobs.memory import usable_memory_bytes
@@ -105,8 +107,12 @@ class SlotSettings(ProcessSettings):
         default_factory=tuple,
         description="A target to offer; by default all whose compiler is installed. Repeatable.",
     )
+    tensorflow: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)] = Field(
+        default_factory=tuple,
+        description="A Python with another TensorFlow, whose jobs to build for too. Repeatable.",
+    )
     gpus: str = Field(
-        ALL, description="The GPUs to autotune on: all, none, or numbers or UUIDs with commas."
+        ALL, description="The GPUs to compile on: all, none, or numbers or UUIDs with commas."
     )
     gpu_memory: float = Field(
         DEFAULT_GPU_MEMORY_FRACTION,
@@ -125,6 +131,17 @@ class SlotSettings(ProcessSettings):
     @property
     def limits(self) -> Limits:
         return Limits(self.task_timeout, self.worker_memory, self.gpu_memory)
+
+    @property
+    def installations(self) -> list[Installation]:
+        return find_installations(self.tensorflow)
+
+    @field_validator("tensorflow")
+    @classmethod
+    def _pythons(cls, pythons: tuple[str, ...]) -> tuple[str, ...]:
+        """Links stay, since a virtual environment's Python is one. Its folder will do too."""
+        paths = (Path(shutil.which(each) or each).expanduser().absolute() for each in pythons)
+        return tuple(str(each / "bin/python" if each.is_dir() else each) for each in paths)
 
     @field_validator("scheduler")
     @classmethod

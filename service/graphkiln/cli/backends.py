@@ -14,8 +14,8 @@ from graphkiln.api.messages import listed_passes, options_from, options_message
 from graphkiln.api.service import Service, in_thread
 from graphkiln.api.settings import MAX_INPUT_BYTES, Settings
 from graphkiln.cli.server_flags import Server
+from graphkiln.errors import JobError
 from graphkiln.jobs.engine import Progress
-from graphkiln.jobs.failures import JobError
 from graphkiln.options import Options
 from graphkiln.store.store import CHUNK_BYTES
 from graphkiln_client import Client

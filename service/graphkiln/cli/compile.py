@@ -13,7 +13,7 @@ from graphkiln.cli.request import Request, gpu_option, request_parameters
 from graphkiln.cli.summary import placement
 from graphkiln.compiler.builds import EXTRAS
 from graphkiln.store.digests import digest_of
-from graphkiln_client._wording import count, printable
+from graphkiln_client._shared.wording import count, printable
 from graphkiln_client.v1 import kiln_pb2
 
 _SUFFIXES = {

@@ -9,7 +9,7 @@ from graphkiln.api.messages import EXTRACTION_OPTIONS
 from graphkiln.cli.backends import open_backend
 from graphkiln.cli.progress import showing_progress
 from graphkiln.cli.request import Request, request_parameters
-from graphkiln_client._wording import printable
+from graphkiln_client._shared.wording import printable
 
 
 @click.command()

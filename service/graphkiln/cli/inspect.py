@@ -12,7 +12,7 @@ from graphkiln.cli.backends import open_backend
 from graphkiln.cli.progress import showing_progress
 from graphkiln.cli.request import Request, json_option, request_parameters
 from graphkiln.inspection.stages import STAGES
-from graphkiln_client._wording import count, printable
+from graphkiln_client._shared.wording import count, printable
 from graphkiln_client.v1 import kiln_pb2
 
 _FILE_NAMES = {

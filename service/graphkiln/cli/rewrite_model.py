@@ -9,12 +9,12 @@ from graphkiln.cli.progress import showing_progress
 from graphkiln.cli.request import form_option, label_of, policy_option, semantics_option
 from graphkiln.cli.server_flags import Server, server_option
 from graphkiln.cli.summary import placement
-from graphkiln.jobs.failures import JobError
+from graphkiln.errors import JobError
 from graphkiln.jobs.submission import LONGEST_LABEL
 from graphkiln.options import Options
 from graphkiln.saved_model.requests import Part
 from graphkiln.saved_model.rewrite import rewrite_saved_model
-from graphkiln_client._wording import printable
+from graphkiln_client._shared.wording import printable
 from graphkiln_client.v1.report_pb2 import Report
 
 

@@ -1,6 +1,6 @@
 """A report in a few words."""
 
-from graphkiln_client._wording import count
+from graphkiln_client._shared.wording import count
 from graphkiln_client.v1.report_pb2 import Report
 
 

@@ -14,7 +14,7 @@ from graphkiln.cli.request import Request, request_parameters
 from graphkiln.errors import InvalidInput
 from graphkiln.verify.findings import UNCOMPARED, Verdict, Verification
 from graphkiln.verify.npz import read_arrays
-from graphkiln_client._wording import printable
+from graphkiln_client._shared.wording import printable
 
 _MISMATCH, _INCOMPLETE = 1, 3
 _LISTED_PER_VERDICT = 20

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from graphkiln.compiler.stacking import Stacking
 from graphkiln.errors import KilnError
 
 EXTRAS = ("hlo", "optimized_hlo", "ptx", "costs")
@@ -20,7 +19,6 @@ class OutOfGpuMemory(CompileError):
 @dataclass(frozen=True)
 class Build:
     target: str
-    stacking: Stacking | None = None
     description: bytes = b""
     """A CPU's topology or a GPU's target config. Without one, this CPU or the stand-in card."""
     extras: tuple[str, ...] = ()

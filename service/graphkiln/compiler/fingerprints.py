@@ -17,7 +17,7 @@ from graphkiln.compiler.targets import (
     system_toolkit,
 )
 from graphkiln.errors import InvalidInput
-from graphkiln_client._processor import FIELDS, as_lines, from_lines, this_processor
+from graphkiln_client._shared.processor import FIELDS, as_lines, from_lines, this_processor
 
 _LONGEST_DESCRIPTION = 64 << 10
 

@@ -95,4 +95,4 @@ def _check_choice(target: str, offered: Sequence[str]) -> None:
 
 
 def _extra(target: str) -> str:
-    return "runtime" if target == CPU else "cuda"
+    return "server" if target == CPU else "cuda"

@@ -24,9 +24,7 @@ from jaxlib import _jax, xla_client
 
 from graphkiln.compiler.builds import Build, Compiled, CompileError, OutOfGpuMemory
 from graphkiln.compiler.convolutions import Convolution, Tensor, Window, as_product
-from graphkiln.compiler.fusion_bodies import without_fusion_bodies
 from graphkiln.compiler.gpus import GPUS, Card, read_card
-from graphkiln.compiler.stacking import PROGRAM, Stacking, stacked_main
 from graphkiln.compiler.targets import (
     CPU,
     CUDA_ASSEMBLER,
@@ -37,8 +35,6 @@ from graphkiln.compiler.targets import (
 from graphkiln.errors import InvalidInput
 
 _LONGEST_DIAGNOSTIC = 1500
-_KEPT_WHEN_STACKED = ("sym_name", "function_type")
-"""The other attributes describe the old `main`: its aliases, and its parameters' layouts."""
 _MEMORY_SIGNS = ("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY", "Out of memory")
 """The autotuner wraps a failed allocation in an error of its own, so no one status tells."""
 
@@ -46,16 +42,16 @@ _Flags = dict[str, str | bool]
 _Compiler = Callable[[_Flags], Any]
 
 
-def compile_executable(stablehlo: bytes, target: str, stacking: Stacking | None = None) -> bytes:
+def compile_executable(stablehlo: bytes, target: str) -> bytes:
     """The serialized executable alone, from `compile_ahead`."""
-    return compile_ahead(stablehlo, Build(target, stacking)).executable
+    return compile_ahead(stablehlo, Build(target)).executable
 
 
 def compile_ahead(stablehlo: bytes, build: Build) -> Compiled:
     """Compiles StableHLO, as text or bytecode, without touching a GPU."""
     check_target(build.target)
     with _diagnosed(build.target):
-        module = _prepared_module(stablehlo, build.stacking)
+        module = _prepared_module(stablehlo)
         return _compiled(_ahead_compiler(module, build), module, build, autotuned=False)
 
 
@@ -63,7 +59,7 @@ def make_stage(stablehlo: bytes, stage: str, build: Build) -> bytes:
     """`stablehlo_serialized`, or `hlo` or `optimized_hlo` with or without `_serialized`."""
     check_target(build.target)
     with _diagnosed(build.target):
-        module = _prepared_module(stablehlo, build.stacking)
+        module = _prepared_module(stablehlo)
         if stage == "stablehlo_serialized":
             return module_to_bytecode(module)
         if stage.startswith("optimized_"):
@@ -85,7 +81,7 @@ def compile_on_gpu(
     with _diagnosed(build.target):
         device = local_gpu(memory_fraction)
         _check_architecture(card_of(device), build.target)
-        module = _prepared_module(stablehlo, build.stacking)
+        module = _prepared_module(stablehlo)
         tunings.mkdir(parents=True, exist_ok=True)
         tuning: _Flags = {"xla_gpu_per_fusion_autotune_cache_dir": str(tunings)}
         compiler = _compiler(device.client.compile_and_load, module, device, tuning)
@@ -94,7 +90,7 @@ def compile_on_gpu(
 
 def compile_locally(stablehlo: bytes, device: Any) -> Any:
     """What a job gets with no service: compiled and loaded in its own process, never serialized."""
-    module = _prepared_module(stablehlo, None)
+    module = _prepared_module(stablehlo)
     return _compiler(device.client.compile_and_load, module, device)({})
 
 
@@ -125,15 +121,13 @@ def load(serialized: bytes, device: Any) -> Any:
     return device.client.deserialize_executable(serialized, xla_client.DeviceList((device,)), None)
 
 
-def _prepared_module(stablehlo: bytes, stacking: Stacking | None) -> Any:
+def _prepared_module(stablehlo: bytes) -> Any:
     with make_ir_context():
         module = ir.Module.parse(stablehlo)
         # TensorFlow emits these for updated variables, and the GPU compiler rejects them.
         for copy in _find_ops(module, "mhlo.copy"):
             copy.results[0].replace_all_uses_with(copy.operands[0])
             copy.erase()
-        if stacking is not None:
-            _stack(module, stacking)
         # Names and source lines end up in the executable, which programs of any name share.
         module.operation.attributes["sym_name"] = ir.StringAttr.get("cluster")
         passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
@@ -150,22 +144,6 @@ def _find_ops(module: Any, name: str) -> list[Any]:
 
     module.operation.walk(visit)
     return found
-
-
-def _stack(module: Any, stacking: Stacking) -> None:
-    """Puts a new `main` around the module's own, whose aliases go with it."""
-    program = ir.SymbolTable(module.operation)["main"]
-    signature = ir.FunctionType(ir.TypeAttr(program.attributes["function_type"]).value)
-    parameters, outputs = (list(map(str, each)) for each in (signature.inputs, signature.results))
-    wrapper = ir.Module.parse(stacked_main(stacking, parameters, outputs))
-    for op in (module.operation, program):
-        for name in [each for each in op.attributes if each not in _KEPT_WHEN_STACKED]:
-            del op.attributes[name]
-    ir.SymbolTable.set_symbol_name(program, PROGRAM)
-    program.attributes["sym_visibility"] = ir.StringAttr.get("private")
-    for function in list(wrapper.body.operations):
-        if ir.SymbolTable.get_symbol_name(function).value != PROGRAM:
-            module.body.append(function)
 
 
 def _without_convolutions(original: Any) -> Any:
@@ -291,8 +269,6 @@ def _toolkit() -> str:
 def _compiled(compiler: _Compiler, module: Any, build: Build, autotuned: bool) -> Compiled:
     executable = compiler({})
     serialized = bytes(executable.serialize())
-    if build.target == CPU:
-        serialized = without_fusion_bodies(serialized)
     makers: dict[str, Callable[[], str]] = {
         "hlo": lambda: _hlo(module).to_string(),
         "optimized_hlo": lambda: executable.hlo_modules()[0].to_string(),

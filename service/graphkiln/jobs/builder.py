@@ -9,9 +9,8 @@ from graphkiln.errors import KilnError
 from graphkiln.jobs import keys, records, tasks
 from graphkiln.jobs.cache import Cache
 from graphkiln.jobs.engine import Progress
-from graphkiln.jobs.executables import Executables
+from graphkiln.jobs.executables import Executables, Order
 from graphkiln.jobs.failures import Overloaded, describe, is_passing
-from graphkiln.jobs.layouts import stacking_of
 from graphkiln.jobs.programs import Program, programs_of, wanted_executables
 from graphkiln.jobs.records import Products
 from graphkiln.jobs.results import Result
@@ -38,7 +37,7 @@ class Builder:
         options = submission.options
         async with self._cache.answering():
             result = await self._rewrite(submission, progress)
-            programs = programs_of(result, options.layout)
+            programs = programs_of(result)
             started = time.monotonic()
             await self._add_executables(
                 result, programs, submission.routes, options.artifacts, progress
@@ -57,9 +56,9 @@ class Builder:
             for cluster, target, fingerprint in (result.executables if routes else ())
             if target in routes and routes[target].could_improve(fingerprint)
         ]
-        programs = programs_of(result.compilation, submission.options.layout) if replaceable else {}
+        programs = programs_of(result.compilation) if replaceable else {}
         for cluster, route, fingerprint in replaceable:
-            order = programs[cluster].order(route, submission.options.artifacts)
+            order = Order(programs[cluster], route, submission.options.artifacts)
             self._executables.replace_later(order, fingerprint)
 
     async def specialize(
@@ -77,12 +76,10 @@ class Builder:
                 key, lambda: task.find(self._store), make, "specialization"
             )
             result = kiln_pb2.SpecializeResponse.FromString(lowering.value)
-            stacks = request.stacks if request.layout == "stacked" else None
-            if stacks is not None:
-                # These stacks are the client's, so a fault in them is the call's.
-                stacking_of(result.binding, stacks)
             (stablehlo,) = result.artifacts
-            program = Program(stablehlo.digest, result.binding, stacks)
+            program = Program(
+                request.function_digest, stablehlo.digest, result.binding, request.in_place
+            )
             cached = await self._add_executables(result, {"": program}, routes, extras)
         result.cached = lowering.cached and cached
         result.toolchain.CopyFrom(keys.toolchain())
@@ -115,7 +112,7 @@ class Builder:
             )
             return kiln_pb2.Compilation.FromString(await self._engine.run(task, progress))
 
-        # Requests for other layouts and machines share it, and each adds its own executables.
+        # Requests for other machines share it, and each adds its own executables.
         if key in self._rewrites:
             progress(tasks.RewriteGraph.kind)
         result = kiln_pb2.Compilation()
@@ -145,7 +142,7 @@ class Builder:
             try:
                 async with turns:
                     progress(f"compiling executables ({done} of {len(wanted)} done)")
-                    return await self._executables.get(programs[cluster].order(route, extras))
+                    return await self._executables.get(Order(programs[cluster], route, extras))
             except KilnError as error:
                 # In a fleet, the same call soon succeeds elsewhere, so half a result is no help.
                 if isinstance(error, Overloaded) or (self._cache.in_fleet and is_passing(error)):

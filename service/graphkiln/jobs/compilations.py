@@ -4,11 +4,10 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from graphkiln.errors import NotFound, quoted
+from graphkiln.errors import JobError, NotFound, quoted
 from graphkiln.jobs import keys, notes
 from graphkiln.jobs.builder import Builder
 from graphkiln.jobs.cache import Cache
-from graphkiln.jobs.failures import JobError
 from graphkiln.jobs.hints import Hints
 from graphkiln.jobs.history import History
 from graphkiln.jobs.job import Job

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphkiln.compiler.targets import (
     AUTOTUNING_PACKAGES,
@@ -11,6 +11,7 @@ from graphkiln.compiler.targets import (
     installed_version,
     missing_packages,
 )
+from graphkiln.entries.installations import Installation
 from graphkiln.errors import InvalidInput, quoted
 
 ALL, NONE = "all", "none"
@@ -23,19 +24,22 @@ class Device:
     uuid: str
     name: str
     target: str
+    autotunes: bool = True
+    """Whether jaxlib can use it. Otherwise only TensorFlow can."""
 
 
-def find_devices(wanted: str = ALL) -> list[Device]:
+def find_devices(wanted: str = ALL, installations: Sequence[Installation] = ()) -> list[Device]:
     """`wanted` is `all`, `none`, or a list in the form of CUDA_VISIBLE_DEVICES."""
     if wanted == NONE:
         return []
     chosen = choose_devices(_installed_devices(), os.environ.get("CUDA_VISIBLE_DEVICES"), wanted)
     usable = []
     for device in chosen:
-        if obstacle := _obstacle(device):
+        obstacle = _obstacle(device)
+        if obstacle and not any(each.has_cuda for each in installations):
             _log.warning("Not compiling on the %s %s: %s.", device.name, device.uuid, obstacle)
         else:
-            usable.append(device)
+            usable.append(replace(device, autotunes=not obstacle))
     return usable
 
 

@@ -36,6 +36,8 @@ class Offer:
     workers: int
     card: str = ""
     """The name of the GPU on which they autotune; empty if they compile ahead of time."""
+    tensorflow: str = ""
+    """The release with which they build entries; empty if they compile with jaxlib."""
 
 
 class Engine(Protocol):
@@ -49,7 +51,7 @@ class Engine(Protocol):
 
     @property
     def offers(self) -> Sequence[Offer]:
-        """In a steady order. A target that is offered with a card is also offered without one."""
+        """In a steady order. A target that jaxlib has with a card, it also has without one."""
 
     @property
     def bytes_written(self) -> int:

@@ -7,11 +7,11 @@ import time
 from dataclasses import dataclass
 
 from graphkiln.compiler.builds import Build
-from graphkiln.compiler.stacking import Stacking
 from graphkiln.errors import KilnError
 from graphkiln.jobs import keys, records, tasks
 from graphkiln.jobs.cache import Cache
 from graphkiln.jobs.failures import describe, is_passing
+from graphkiln.jobs.programs import Program
 from graphkiln.jobs.recent import Recent
 from graphkiln.jobs.records import Products
 from graphkiln.jobs.routes import Route
@@ -26,17 +26,16 @@ _log = logging.getLogger(__name__)
 class Order:
     """One executable that a request wants, with the extra kinds of artifact."""
 
-    cluster_key: str
-    stablehlo_digest: str
+    program: Program
     route: Route
-    stacking: Stacking | None = None
     extras: tuple[str, ...] = ()
 
     @functools.cached_property
     def key(self) -> str:
         """Says nothing of the GPU workers, so an autotuned executable outlasts them."""
         made_for = self.route.machine.fingerprint
-        return keys.executable_key(self.cluster_key, made_for, self.stacking, keys.build_key())
+        variant = self.program.entry_variant if self.route.ahead.tensorflow else None
+        return keys.executable_key(self.program.binding.key, made_for, variant, keys.build_key())
 
     @property
     def work_key(self) -> str:
@@ -84,18 +83,30 @@ class Executables:
     async def _make(self, order: Order) -> bytes:
         if order.route.tuners and (tuned := await self._autotune(order)):
             return tuned
-        route = order.route
-        build = Build(route.target, order.stacking, route.machine.description, order.extras)
+        route, program = order.route, order.program
+        if route.ahead.tensorflow:
+            entry = tasks.BuildEntry(
+                order.key,
+                program.function_digest,
+                program.stablehlo_digest if program.fixed_inputs else "",
+                program.binding.SerializeToString(),
+                program.in_place,
+                route.machine.fingerprint,
+            )
+            return await self._engine.run(entry, offer=route.ahead)
+        build = Build(route.target, route.machine.description, order.extras)
         task = tasks.CompileCluster(
-            order.key, order.stablehlo_digest, build, route.machine.fingerprint
+            order.key, order.program.stablehlo_digest, build, route.machine.fingerprint
         )
         return await self._engine.run(task, offer=route.ahead)
 
     async def _autotune(self, order: Order) -> bytes | None:
         """None if the GPU fails at it, or has failed lately."""
         tuner = order.route.tuners[0]
-        build = Build(tuner.target, order.stacking, extras=order.extras)
-        task = tasks.AutotuneCluster(order.key, order.stablehlo_digest, build, tuner.fingerprint)
+        build = Build(tuner.target, extras=order.extras)
+        task = tasks.AutotuneCluster(
+            order.key, order.program.stablehlo_digest, build, tuner.fingerprint
+        )
         since_failure = time.time() - (self._gpu_failed_at.get(task.attempt) or 0)
         if since_failure < tasks.SECONDS_BEFORE_TUNING_AGAIN:
             return None
@@ -126,6 +137,8 @@ class Executables:
                 if not found or order.route.could_improve(Products.parse(found).fingerprint):
                     found = await self._autotune(order)
                 if found:
-                    self._cache.results.drop_if(lambda each: order.stablehlo_digest in each.blobs)
+                    self._cache.results.drop_if(
+                        lambda each: order.program.stablehlo_digest in each.blobs
+                    )
         except Exception as error:
             _log.warning("An executable was not replaced. %s", describe(error).message)

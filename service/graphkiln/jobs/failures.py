@@ -11,18 +11,6 @@ _LONGEST_MESSAGE_BYTES = 2400
 _log = logging.getLogger(__name__)
 
 
-class JobError(KilnError):
-    """A failure whose status code is known only when it happens."""
-
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(code, message)
-        self.code = code
-        self._message = message
-
-    def __str__(self) -> str:
-        return self._message
-
-
 class Overloaded(KilnError):
     """The queue is full."""
 

@@ -5,11 +5,11 @@ import logging
 import time
 
 from graphkiln.errors import KilnError
-from graphkiln.jobs import records
+from graphkiln.jobs import keys, records
 from graphkiln.jobs.cache import Cache
 from graphkiln.jobs.recent import Recent
 from graphkiln.jobs.results import Results
-from graphkiln.store.digests import is_digest
+from graphkiln.store.digests import is_digest, key_of
 from graphkiln_client.v1 import kiln_pb2
 
 _MOST_REMEMBERED = 256
@@ -46,7 +46,7 @@ class Hints:
         result = await self._results.find(key) if is_digest(key) else None
         artifacts = result.compilation.artifacts if result else ()
         return kiln_pb2.RecallResponse(
-            artifacts=[each for each in artifacts if each.kind == "executable"]
+            artifacts=[each for each in artifacts if each.kind in ("executable", "entry")]
         )
 
     async def close(self) -> None:
@@ -66,9 +66,14 @@ class Hints:
                     del self._unwritten[hint]
 
     def _read(self, hint: str) -> str:
-        return (self._uploads.get_record(records.HINTS, hint) or b"").decode(errors="replace")
+        return (self._uploads.get_record(records.HINTS, _key(hint)) or b"").decode(errors="replace")
 
     def _write(self, entry: tuple[str, str]) -> None:
         hint, key = entry
         if self._read(hint) != key:
-            self._uploads.put_record(records.HINTS, hint, key.encode())
+            self._uploads.put_record(records.HINTS, _key(hint), key.encode())
+
+
+def _key(hint: str) -> str:
+    """TensorFlow keeps the first executable that it loads for a function, so none may be stale."""
+    return key_of(hint=hint, build=keys.build_key())

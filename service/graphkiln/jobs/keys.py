@@ -2,18 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import graphkiln
-from graphkiln.compiler.stacking import Stacking
+import graphkiln_client
+from graphkiln.entries.installations import DISTRIBUTIONS
 from graphkiln.jobs.submission import Submission
 from graphkiln.options import Options
 from graphkiln.store.digests import digest_of, key_of
 from graphkiln_client.v1 import kiln_pb2
-
-_TENSORFLOW_DISTRIBUTIONS = ("tensorflow-cpu", "tensorflow", "tf-nightly-cpu", "tf-nightly")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Plan:
     """Enough of a request to find its result among the workers' records."""
 
     rewrite: str
-    layout: str
+    executables: str
     artifacts: Sequence[str]
     fingerprints: dict[str, str]
     """By target."""
@@ -30,13 +30,17 @@ class Plan:
 
     @property
     def key(self) -> str:
-        return key_of(**vars(self), targets=list(self.fingerprints))
+        return plan_key(vars(self))
+
+
+def plan_key(fields: Mapping[str, Any]) -> str:
+    return key_of(**fields, targets=list(fields["fingerprints"]))
 
 
 def plan_of(submission: Submission) -> Plan:
     return Plan(
         rewrite_key(submission),
-        submission.options.layout,
+        submission.options.executables,
         submission.options.artifacts,
         {route.target: route.machine.fingerprint for route in submission.routes},
         build_key(),
@@ -47,7 +51,7 @@ def plan_of(submission: Submission) -> Plan:
 def rewrite_key(submission: Submission) -> str:
     """Leaves out what changes the executables alone."""
     options = dict(vars(submission.options))
-    del options["layout"], options["artifacts"]
+    del options["executables"], options["artifacts"]
     return key_of(input=submission.input_digest, options=options, build=build_key())
 
 
@@ -76,10 +80,9 @@ def stage_key(stablehlo_digest: str, stage: str, made_for: str) -> str:
     return key_of(stablehlo=stablehlo_digest, stage=stage, fingerprint=made_for, build=build_key())
 
 
-def executable_key(cluster_key: str, made_for: str, stacking: Stacking | None, build: str) -> str:
-    """`made_for` is a fingerprint."""
-    layout = stacking and dataclasses.astuple(stacking)
-    return key_of(cluster=cluster_key, fingerprint=made_for, layout=layout, build=build)
+def executable_key(cluster_key: str, made_for: str, variant: object, build: str) -> str:
+    """`made_for` is a fingerprint, and `variant` tells apart the ways to build for it."""
+    return key_of(cluster=cluster_key, fingerprint=made_for, layout=variant, build=build)
 
 
 @functools.cache
@@ -87,7 +90,7 @@ def toolchain() -> kiln_pb2.Toolchain:
     """Read from package metadata, since the front process imports none of them."""
     return kiln_pb2.Toolchain(
         graphkiln=_version("graphkiln"),
-        tensorflow=_version(*_TENSORFLOW_DISTRIBUTIONS),
+        tensorflow=_version(*DISTRIBUTIONS),
         jaxlib=_version("jaxlib"),
     )
 
@@ -100,10 +103,10 @@ def build_key() -> str:
 
 @functools.cache
 def compiler_build_key() -> str:
-    """Covers this package's files, because a pass can change while the version stays."""
-    package = Path(graphkiln.__file__).parent
+    """Covers both packages' files, because a pass can change while the version stays."""
     files = {
-        path.relative_to(package).as_posix(): digest_of(path.read_bytes())
+        path.relative_to(package.parent).as_posix(): digest_of(path.read_bytes())
+        for package in (Path(each.__path__[0]) for each in (graphkiln, graphkiln_client))
         for path in package.rglob("[!.]*")
         if path.is_file() and "__pycache__" not in path.parts
     }

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from graphkiln.compiler.fingerprints import autotuned_fingerprint, fingerprint
-from graphkiln.compiler.targets import TARGETS, missing_packages
+from graphkiln.compiler.targets import CPU, TARGETS, missing_packages
+from graphkiln.entries.installations import Installation
 from graphkiln.jobs import tasks
 from graphkiln.jobs.devices import Device
 from graphkiln.jobs.engine import Offer, Progress, Task
@@ -25,26 +26,37 @@ class LocalEngine:
         *,
         targets: Sequence[str] | None = (),
         devices: Sequence[Device] = (),
+        installations: Sequence[Installation] = (),
         preload: Sequence[str] = tasks.HEAVY_MODULES,
     ) -> None:
         """With no `targets`, it offers all whose compiler is installed; with None, none."""
         if targets is None:
-            targets = ()
-        elif not targets:
+            targets, devices = (), ()
+        elif targets:
+            devices = [each for each in devices if each.target in targets]
+        else:
             targets = [each for each in TARGETS if not missing_packages(each)]
         self._metrics = metrics
         self._strikes = Strikes(Store(place), metrics, limits)
-        self._general = WorkerPool(workers, preload, place, limits, metrics)
-        self._by_offer: dict[Offer, WorkerPool] = {}
+        self._general = WorkerPool(workers, preload, place, limits, metrics, (), installations)
+        self._by_offer = {
+            Offer(each, fingerprint(each), workers): self._general for each in targets
+        }
+        for each in installations if CPU in targets else ():
+            self._by_offer[_entries_offer(each, CPU, workers)] = self._general
         self._gpu_pools: list[WorkerPool] = []
-        for target in dict.fromkeys(targets):
-            self._by_offer[Offer(target, fingerprint(target), workers)] = self._general
-            for card in sorted({each.name for each in devices if each.target == target}):
-                gpus = [each.uuid for each in devices if each.name == card]
-                pool = WorkerPool(len(gpus), tasks.COMPILER_MODULES, place, limits, metrics, gpus)
-                offer = Offer(target, autotuned_fingerprint(target, card), len(gpus), card)
-                self._by_offer[offer] = pool
-                self._gpu_pools.append(pool)
+        for card, device in sorted({each.name: each for each in devices}.items()):
+            target, gpus = device.target, [each.uuid for each in devices if each.name == card]
+            pool = WorkerPool(
+                len(gpus), tasks.COMPILER_MODULES, place, limits, metrics, gpus, installations
+            )
+            self._gpu_pools.append(pool)
+            if device.autotunes:
+                tuned = autotuned_fingerprint(target, card)
+                self._by_offer[Offer(target, tuned, len(gpus), card)] = pool
+            for each in installations:
+                if each.has_cuda:
+                    self._by_offer[_entries_offer(each, target, len(gpus), card)] = pool
         self._pools = [self._general, *self._gpu_pools]
         self.offers = tuple(self._by_offer)
         self.capacity = sum(pool.capacity for pool in self._pools)
@@ -91,3 +103,8 @@ class LocalEngine:
 
     async def close(self) -> None:
         await asyncio.gather(*(pool.close() for pool in self._pools))
+
+
+def _entries_offer(installation: Installation, target: str, workers: int, card: str = "") -> Offer:
+    built = installation.environment(target, card)
+    return Offer(target, built.fingerprint, workers, card, built.tensorflow)

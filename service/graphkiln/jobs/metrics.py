@@ -84,7 +84,7 @@ class JobMetrics:
 
     def observe_task(self, kind: str, record: bytes) -> None:
         """Counts what a task made. It is for one that really ran, and succeeded."""
-        if kind in (tasks.CompileCluster.kind, tasks.AutotuneCluster.kind):
+        if kind in (tasks.CompileCluster.kind, tasks.AutotuneCluster.kind, tasks.BuildEntry.kind):
             self.xla_compiles.inc()
         elif kind == tasks.RewriteGraph.kind:
             self._observe_rewrite(kiln_pb2.Compilation.FromString(record))

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from google.protobuf import json_format
 
-from graphkiln.jobs import records
-from graphkiln.jobs.keys import Plan
+from graphkiln.jobs import records, released_store
+from graphkiln.jobs.keys import Plan, plan_key
 from graphkiln.store.store import Store
 from graphkiln_client.v1.kiln_pb2 import Compilation, Error
 
@@ -41,7 +41,8 @@ def read(store: Store, key: str) -> Note | None:
         return None
     try:
         note = json.loads(record)
-        plan = Plan(**note["plan"])
+        is_its_own = plan_key(note["plan"]) == key
+        plan = Plan(**released_store.plan_fields(note["plan"]))
         status = _without_products(json_format.ParseDict(note["status"], Compilation()))
         age = time.time() - note["written"]
     except (ValueError, TypeError, KeyError, json_format.ParseError):
@@ -49,7 +50,7 @@ def read(store: Store, key: str) -> Note | None:
     if status.state in UNFINISHED and age > _LOST_AFTER_SECONDS:
         status = abandoned(key)
     status.id = key
-    return Note(plan, status) if plan.key == key else None
+    return Note(plan, status) if is_its_own else None
 
 
 def abandoned(key: str) -> Compilation:

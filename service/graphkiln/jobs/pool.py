@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from graphkiln.entries.installations import Installation
+from graphkiln.errors import JobError
 from graphkiln.jobs.engine import Progress, Task
-from graphkiln.jobs.failures import JobError
 from graphkiln.jobs.metrics import JobMetrics
 from graphkiln.jobs.worker import Limits, Worker, WorkerFault
 from graphkiln.store.store import Place
@@ -42,11 +43,13 @@ class WorkerPool:
         limits: Limits,
         metrics: JobMetrics,
         gpus: Sequence[str] = (),
+        installations: Sequence[Installation] = (),
     ) -> None:
         """`gpus` is empty, or has the UUID of each worker's device."""
         self.capacity = capacity
         self.bytes_written = 0
         self._preload = preload
+        self._installations = installations
         self._place = place
         self._limits = limits
         self._metrics = metrics
@@ -157,7 +160,9 @@ class WorkerPool:
     def _successor_of(self, old: Worker | None, gpu: str) -> Worker:
         if old is not None:
             old.stop()
-        return Worker(self._preload, self._place, self._limits, self._warm_up, gpu)
+        return Worker(
+            self._preload, self._place, self._limits, self._warm_up, gpu, self._installations
+        )
 
 
 def _log_failed_start(starting: asyncio.Future[Worker]) -> None:

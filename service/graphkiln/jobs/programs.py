@@ -4,39 +4,39 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from graphkiln import placement
-from graphkiln.compiler.stacking import Stacking
-from graphkiln.jobs.executables import Order
-from graphkiln.jobs.layouts import stacking_of
-from graphkiln.jobs.routes import Route
 from graphkiln_client.v1 import kiln_pb2, report_pb2
 
 
 class Program(NamedTuple):
+    """A lowered cluster."""
+
+    function_digest: str
     stablehlo_digest: str
     binding: report_pb2.Binding
-    stacks: Sequence[report_pb2.Stack] | None
-    """None for the plain layout."""
+    in_place: bool
+    fixed_inputs: bool = False
     device: str = ""
 
-    def stacking(self) -> Stacking | None:
-        return None if self.stacks is None else stacking_of(self.binding, self.stacks)
+    @property
+    def entry_variant(self) -> dict[str, bool]:
+        """What tells this program's entries apart, besides the cluster key and the fingerprint."""
+        return {"in_place": self.in_place, "fixed_inputs": self.fixed_inputs}
 
-    def order(self, route: Route, extras: tuple[str, ...]) -> Order:
-        return Order(self.binding.key, self.stablehlo_digest, route, self.stacking(), extras)
 
-
-def programs_of(result: kiln_pb2.Compilation, layout: str) -> dict[str, Program]:
-    """The lowered clusters, by name."""
-    lowered = {each.cluster: each.digest for each in result.artifacts if each.kind == "stablehlo"}
+def programs_of(result: kiln_pb2.Compilation) -> dict[str, Program]:
+    """By the cluster's name."""
+    digests = {(each.cluster, each.kind): each.digest for each in result.artifacts}
     return {
         each.name: Program(
-            lowered[each.name],
+            digests[each.name, "function"],
+            digests[each.name, "stablehlo"],
             each.binding,
-            each.stacks if layout == "stacked" else None,
+            each.in_place,
+            each.fixed_inputs,
             each.device,
         )
         for each in result.report.clusters
-        if each.name in lowered
+        if (each.name, "stablehlo") in digests
     }
 
 

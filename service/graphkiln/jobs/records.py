@@ -54,6 +54,10 @@ class Products:
     """By kind. Empty for a kind that was asked for and that XLA does not give."""
     seconds: float = 0.0
 
+    @property
+    def kind(self) -> str:
+        return "entry" if "entry" in self.digests else "executable"
+
     @classmethod
     def parse(cls, record: bytes) -> Self:
         return cls(**json.loads(record))
@@ -73,7 +77,7 @@ class Products:
                 fingerprint=self.fingerprint,
                 autotuned=self.autotuned,
             )
-            for kind in ("executable", *extras)
+            for kind in (self.kind, *extras)
             if self.digests[kind]
         ]
 
@@ -82,7 +86,8 @@ def find_products(store: Store, table: str, key: str, extras: Sequence[str]) -> 
     value = store.get_record(table, key)
     if value is None:
         return None
-    digests = map(Products.parse(value).digests.get, ("executable", *extras))
+    products = Products.parse(value)
+    digests = map(products.digests.get, (products.kind, *extras))
     whole = all(each is not None and (not each or store.has_blob(each)) for each in digests)
     return value if whole else None
 

@@ -4,12 +4,12 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 
-from graphkiln.errors import InvalidInput
-from graphkiln.jobs import keys, notes, records
+from graphkiln.jobs import keys, notes, records, released_store
 from graphkiln.jobs.cache import Cache
 from graphkiln.jobs.programs import programs_of, wanted_executables
 from graphkiln.jobs.records import Products
 from graphkiln.jobs.single_flight import SingleFlight
+from graphkiln.options import TENSORFLOW
 from graphkiln.store.store import Store
 from graphkiln_client.v1.kiln_pb2 import Compilation, Toolchain
 
@@ -79,7 +79,7 @@ class Results:
 
 def _read(store: Store, key: str) -> tuple[notes.Note | None, Result | None]:
     note = notes.read(store, key)
-    return note, note and _assemble(store, note)
+    return note, note and _assemble(store, key, note)
 
 
 def _status(note: notes.Note | None, result: Result | None) -> Compilation | None:
@@ -95,22 +95,24 @@ def _status(note: notes.Note | None, result: Result | None) -> Compilation | Non
     return note.status if note and note.status.state != "succeeded" else None
 
 
-def _assemble(store: Store, note: notes.Note) -> Result | None:
+def _assemble(store: Store, request_key: str, note: notes.Note) -> Result | None:
     plan = note.plan
     compilation = records.find_compilation(store, records.REWRITES, plan.rewrite)
     if compilation is None:
         return None
-    programs = programs_of(compilation, plan.layout)
+    programs = programs_of(compilation)
+    clusters = {each.name: each for each in compilation.report.clusters}
     wanted = wanted_executables(programs, list(plan.fingerprints))
 
     def find(pair: tuple[str, str]) -> bytes | None:
         program, target = programs[pair[0]], pair[1]
-        try:
-            stacking = program.stacking()
-        except InvalidInput:
-            return None
+        variant: object = None
+        if plan.executables == TENSORFLOW:
+            variant = program.entry_variant
+        elif plan.executables == released_store.STACKED:
+            variant = released_store.stacked_variant(clusters[pair[0]])
         made_for = plan.fingerprints[target]
-        key = keys.executable_key(program.binding.key, made_for, stacking, plan.build)
+        key = keys.executable_key(program.binding.key, made_for, variant, plan.build)
         return records.find_executable(store, key, target, plan.artifacts)
 
     seconds = sum(compilation.seconds.values())
@@ -124,7 +126,7 @@ def _assemble(store: Store, note: notes.Note) -> Result | None:
         executables.append((cluster, target, products.fingerprint))
         seconds += products.seconds
     compilation.seconds["executables"] = note.status.seconds.get("executables", 0.0)
-    compilation.id = plan.key
+    compilation.id = request_key
     compilation.state = "succeeded"
     compilation.cached = True
     compilation.toolchain.MergeFrom(Toolchain(**plan.toolchain))

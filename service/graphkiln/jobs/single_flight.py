@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
-from graphkiln.jobs.failures import JobError
+from graphkiln.errors import JobError
 
 T = TypeVar("T")
 

@@ -10,6 +10,9 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from graphkiln.compiler.builds import EXTRAS, Build, Compiled
+from graphkiln.compiler.targets import CPU
+from graphkiln.entries import builders
+from graphkiln.entries.fork_server import BUILD_MODULE
 from graphkiln.errors import NotFound
 from graphkiln.jobs import keys, records, tunings
 from graphkiln.jobs.engine import Progress
@@ -17,9 +20,16 @@ from graphkiln.jobs.worker_main import GPU_MEMORY_VARIABLE
 from graphkiln.options import Options
 from graphkiln.store.digests import key_of
 from graphkiln.store.store import Store, StoreUnavailable
-from graphkiln_client.v1 import kiln_pb2
+from graphkiln_client._shared.environments import Environment
+from graphkiln_client.v1 import kiln_pb2, report_pb2
 
-HEAVY_MODULES = ("graphkiln.pipeline", "graphkiln.compiler.xla", "graphkiln.ir.files", __name__)
+HEAVY_MODULES = (
+    "graphkiln.pipeline",
+    "graphkiln.compiler.xla",
+    "graphkiln.ir.files",
+    BUILD_MODULE,
+    __name__,
+)
 """What a warm worker has already imported."""
 COMPILER_MODULES = ("graphkiln.compiler.xla", __name__)
 """The same for a worker that only compiles, and so needs no TensorFlow."""
@@ -188,6 +198,36 @@ class AutotuneCluster(CompileCluster):
 
 
 @dataclass(frozen=True)
+class BuildEntry:
+    """For a worker that has the TensorFlow of the fingerprint."""
+
+    kind: ClassVar[str] = "entry"
+    key: str
+    function_digest: str
+    stablehlo_digest: str
+    """Empty if the job has to launch the cluster's own function, since its inputs can change."""
+    binding: bytes
+    in_place: bool
+    fingerprint: str
+
+    def find(self, store: Store) -> bytes | None:
+        return records.find_products(store, records.EXECUTABLES, self.key, ())
+
+    def run(self, store: Store, progress: Progress) -> bytes:
+        stablehlo = _read(store, self.stablehlo_digest) if self.stablehlo_digest else b""
+        function = _read(store, self.function_digest)
+        binding = report_pb2.Binding.FromString(self.binding)
+        started = time.monotonic()
+        entry = builders.build(function, stablehlo, binding, self.in_place, self.fingerprint)
+        seconds = time.monotonic() - started
+        on_a_card = Environment.parse(self.fingerprint).target != CPU
+        digests = {"entry": store.put_blob(entry)}
+        record = records.Products(self.fingerprint, on_a_card, digests, seconds).serialize()
+        store.put_record(records.EXECUTABLES, self.key, record)
+        return record
+
+
+@dataclass(frozen=True)
 class PrintGraph:
     kind: ClassVar[str] = "print"
     graph_digest: str
@@ -290,6 +330,6 @@ KINDS = tuple(
     task.kind
     for task in (
         *(RewriteGraph, SpecializeCluster, CompileCluster, AutotuneCluster, PrintGraph),
-        *(InspectFunction, MakeStage, ExtractFunction),
+        *(BuildEntry, InspectFunction, MakeStage, ExtractFunction),
     )
 )

@@ -2,7 +2,6 @@
 
 import gc
 
-from graphkiln.jobs.layouts import stacking_of
 from graphkiln.options import Options
 
 _FLOAT = "value { type: DT_FLOAT }"
@@ -31,9 +30,8 @@ def warm_up() -> None:
     from graphkiln.compiler.xla import compile_executable
 
     rewrite = pipeline.rewrite(_STEP, _OPTIONS)
-    (program,), (cluster,) = rewrite.programs, rewrite.report.clusters
+    (program,) = rewrite.programs
     assert program.lowered is not None
-    stacking = stacking_of(cluster.binding, cluster.stacks)
-    compile_executable(program.lowered.stablehlo, "cpu", stacking)
+    compile_executable(program.lowered.stablehlo, "cpu")
     # Otherwise each full collection scans, and so copies, all that the fork server imported.
     gc.freeze()

@@ -14,14 +14,17 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from multiprocessing import forkserver, resource_tracker
 from multiprocessing.context import ForkServerContext
+from pathlib import Path
 
 import psutil
 from pebble import ProcessExpired, ProcessPool
 
 from graphkiln import logs
+from graphkiln.entries import builders
+from graphkiln.entries.installations import Installation
+from graphkiln.errors import JobError, how_it_ended
 from graphkiln.jobs import worker_main
 from graphkiln.jobs.engine import Progress, Task
-from graphkiln.jobs.failures import JobError
 from graphkiln.store.store import Place
 
 _POLL_SECONDS = 0.05
@@ -61,6 +64,7 @@ class Worker:
         limits: Limits,
         warm_up: Callable[[], None] | None,
         gpu: str = "",
+        installations: Sequence[Installation] = (),
     ) -> None:
         """Blocks until the process has imported `preload` and run `warm_up`. `gpu` is a UUID."""
         self._place = place
@@ -79,10 +83,9 @@ class Worker:
             initargs=(self._stage, environment),
             context=context,
         )
+        loading = preload, warm_up, installations, limits.memory_bytes
         try:
-            self._process = psutil.Process(
-                self._pool.schedule(worker_main.load, (preload, warm_up)).result()
-            )
+            self._process = psutil.Process(self._pool.schedule(worker_main.load, loading).result())
         except Exception as error:
             self._pool.stop()  # type: ignore[no-untyped-call]
             self._clean_up()
@@ -110,7 +113,7 @@ class Worker:
             raise WorkerFault("lost", "The worker died while idle.") from error
         except ProcessExpired as error:
             raise WorkerFault(
-                "crash", f"The worker {_how_it_ended(error.exitcode)} during the {task.kind} step."
+                "crash", f"The worker {how_it_ended(error.exitcode)} during the {task.kind} step."
             ) from error
         finally:
             outcome.cancel()
@@ -122,6 +125,10 @@ class Worker:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
         self._clean_up()
+        for left in Path(tempfile.gettempdir()).glob(
+            builders.scratch_prefix(self._process.pid) + "*"
+        ):
+            shutil.rmtree(left, ignore_errors=True)
 
     def _clean_up(self) -> None:
         self._pool.join()
@@ -169,11 +176,3 @@ def _fork_server(preload: Sequence[str]) -> ForkServerContext:
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return context
-
-
-def _how_it_ended(exit_code: int) -> str:
-    if exit_code >= 0:
-        return f"exited with status {exit_code}"
-    if exit_code == -signal.SIGKILL:
-        return "was killed (SIGKILL, as when the machine runs out of memory)"
-    return f"crashed (signal {-exit_code}, {signal.strsignal(-exit_code)})"

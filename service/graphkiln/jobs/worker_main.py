@@ -12,8 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphkiln import logs
+from graphkiln.entries import builders
+from graphkiln.entries.installations import Installation
+from graphkiln.errors import JobError
 from graphkiln.jobs.engine import Task
-from graphkiln.jobs.failures import JobError, describe
+from graphkiln.jobs.failures import describe
 from graphkiln.store.store import Place, Store
 
 GPU_MEMORY_VARIABLE = "GRAPHKILN_GPU_MEMORY"
@@ -49,10 +52,16 @@ def initialize(stage: "ctypes.Array[ctypes.c_char]", environment: Mapping[str, s
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def load(modules: Sequence[str], warm_up: Callable[[], None] | None) -> int:
+def load(
+    modules: Sequence[str],
+    warm_up: Callable[[], None] | None,
+    installations: Sequence[Installation],
+    memory_bytes: int,
+) -> int:
     """Returns the process id. It imports again because the fork server hides a failed import."""
     for module in modules:
         importlib.import_module(module)
+    builders.start(installations, memory_bytes)
     if warm_up is not None:
         warm_up()
     return os.getpid()

@@ -52,7 +52,7 @@ class Unit:
     def checker(self) -> Compilability:
         homes = None
         if placement.has_gpu(self.options.targets):
-            devices.place(self.graph)
+            devices.place(self.graph, placement.Device.parse(self.options.device))
             homes = devices.Homes(self.graph)
         checker = Compilability(self.inference, self.options, homes)
         checker.refusals = self.refusals

@@ -12,7 +12,7 @@ from graphkiln.passes.unit import Encapsulated
 from graphkiln.pipeline.groups.grouping import host_groups
 from graphkiln.pipeline.groups.layout import Layout
 from graphkiln.pipeline.groups.workload import Workload
-from graphkiln.pipeline.stacks import stacks
+from graphkiln.pipeline.in_place import updates_in_place
 from graphkiln.pipeline.work import PlacedCluster, Work
 from graphkiln_client.v1 import report_pb2
 
@@ -108,7 +108,7 @@ def _cluster(placed: PlacedCluster, function_names: Mapping[Graph, str]) -> repo
         device=placed.call.device,
         nodes=[node.name for node in _submitted(subgraph.members)],
         binding=lowered.binding if lowered else None,
-        stacks=stacks(subgraph, table),
+        in_place=updates_in_place(subgraph, table),
     )
     lacking = []
     for position, (source, passed) in enumerate(

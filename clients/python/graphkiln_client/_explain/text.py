@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from graphkiln_client._explain.account import Account, Change, Group, Recompile, Share
-from graphkiln_client._wording import count, printable
+from graphkiln_client._shared.wording import count, printable
 
 _MOST_LISTED = 20
 _LABEL_WIDTH = 13

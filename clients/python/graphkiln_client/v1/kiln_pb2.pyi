@@ -38,6 +38,8 @@ class CompileOptions(google.protobuf.message.Message):
     ARTIFACTS_FIELD_NUMBER: builtins.int
     PASSES_FIELD_NUMBER: builtins.int
     DUMP_PASSES_FIELD_NUMBER: builtins.int
+    EXECUTABLES_FIELD_NUMBER: builtins.int
+    DEVICE_FIELD_NUMBER: builtins.int
     input_format: builtins.str
     """`graph_def` (the default), `function_def`, `function_library`, `meta_graph` or `saved_model`."""
     form: builtins.str
@@ -51,11 +53,17 @@ class CompileOptions(google.protobuf.message.Message):
     function: builtins.str
     """The function of a library to compile."""
     layout: builtins.str
-    """How executables take their variables: `plain` (the default) as the cluster's binding says, or
-    `stacked` as its stacks say.
-    """
+    """How executables take their variables. The only choice is `plain`: as the cluster's binding says."""
     dump_passes: builtins.bool
     """Keep the graph as it is before and after each pass."""
+    executables: builtins.str
+    """Whose XLA the executables are for: `jaxlib` (the default), `tensorflow` (an Entry for the
+    request's job), or `none`, which clusters and lowers for the targets and compiles nothing.
+    """
+    device: builtins.str
+    """Where an op that names no device runs, such as `/device:GPU:1`. By default it is the first GPU.
+    It matters only with a GPU target.
+    """
     @property
     def fetches(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The tensors to compute. With none, every sink is kept."""
@@ -107,8 +115,10 @@ class CompileOptions(google.protobuf.message.Message):
         artifacts: collections.abc.Iterable[builtins.str] | None = ...,
         passes: collections.abc.Iterable[builtins.str] | None = ...,
         dump_passes: builtins.bool = ...,
+        executables: builtins.str = ...,
+        device: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "args", b"args", "artifacts", b"artifacts", "dump_passes", b"dump_passes", "feeds", b"feeds", "fetches", b"fetches", "form", b"form", "function", b"function", "input_format", b"input_format", "keep", b"keep", "layout", b"layout", "passes", b"passes", "policy", b"policy", "semantics", b"semantics", "signature", b"signature", "targets", b"targets"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "args", b"args", "artifacts", b"artifacts", "device", b"device", "dump_passes", b"dump_passes", "executables", b"executables", "feeds", b"feeds", "fetches", b"fetches", "form", b"form", "function", b"function", "input_format", b"input_format", "keep", b"keep", "layout", b"layout", "passes", b"passes", "policy", b"policy", "semantics", b"semantics", "signature", b"signature", "targets", b"targets"]) -> None: ...
 
 global___CompileOptions = CompileOptions
 
@@ -118,11 +128,29 @@ class Job(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class SettingsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     TENSORFLOW_FIELD_NUMBER: builtins.int
     JAXLIB_FIELD_NUMBER: builtins.int
     CPU_FIELD_NUMBER: builtins.int
     CPU_TOPOLOGY_FIELD_NUMBER: builtins.int
     GPU_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
+    CARD_FIELD_NUMBER: builtins.int
     tensorflow: builtins.str
     jaxlib: builtins.str
     cpu: builtins.str
@@ -135,6 +163,14 @@ class Job(google.protobuf.message.Message):
     """Its GPU, as the text of XLA's GpuTargetConfigProto. The target of that architecture is then
     compiled for this very card.
     """
+    card: builtins.str
+    """Its GPU's name. Among the workers of its architecture, one with this card builds its entries."""
+    @property
+    def settings(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Its XLA_FLAGS and TF_XLA_FLAGS that can change an executable, by name without the dashes, and
+        `tensor_float_32` or `op_determinism` where they differ from TensorFlow's default.
+        """
+
     def __init__(
         self,
         *,
@@ -143,8 +179,10 @@ class Job(google.protobuf.message.Message):
         cpu: builtins.str = ...,
         cpu_topology: builtins.bytes = ...,
         gpu: builtins.str = ...,
+        settings: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        card: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cpu", b"cpu", "cpu_topology", b"cpu_topology", "gpu", b"gpu", "jaxlib", b"jaxlib", "tensorflow", b"tensorflow"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["card", b"card", "cpu", b"cpu", "cpu_topology", b"cpu_topology", "gpu", b"gpu", "jaxlib", b"jaxlib", "settings", b"settings", "tensorflow", b"tensorflow"]) -> None: ...
 
 global___Job = Job
 
@@ -183,6 +221,7 @@ class Compilation(google.protobuf.message.Message):
     ERROR_FIELD_NUMBER: builtins.int
     PASSES_FIELD_NUMBER: builtins.int
     DRAWING_DIGEST_FIELD_NUMBER: builtins.int
+    MISMATCH_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Equal for identical requests to one toolchain."""
     state: builtins.str
@@ -195,6 +234,10 @@ class Compilation(google.protobuf.message.Message):
     """The rewritten graph, a binary GraphDef."""
     drawing_digest: builtins.str
     """What the web page draws: every op with its cluster, shapes and stack, as JSON."""
+    mismatch: builtins.str
+    """With `executables: "tensorflow"`, why no worker can build entries for the job, as a clause.
+    The rest is then the answer to `executables: "none"`.
+    """
     @property
     def artifacts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Artifact]: ...
     @property
@@ -233,9 +276,10 @@ class Compilation(google.protobuf.message.Message):
         error: global___Error | None = ...,
         passes: collections.abc.Iterable[global___PassRun] | None = ...,
         drawing_digest: builtins.str = ...,
+        mismatch: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["error", b"error", "report", b"report", "toolchain", b"toolchain"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "cached", b"cached", "drawing_digest", b"drawing_digest", "error", b"error", "failures", b"failures", "graph_digest", b"graph_digest", "id", b"id", "passes", b"passes", "report", b"report", "seconds", b"seconds", "stage", b"stage", "state", b"state", "toolchain", b"toolchain"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "cached", b"cached", "drawing_digest", b"drawing_digest", "error", b"error", "failures", b"failures", "graph_digest", b"graph_digest", "id", b"id", "mismatch", b"mismatch", "passes", b"passes", "report", b"report", "seconds", b"seconds", "stage", b"stage", "state", b"state", "toolchain", b"toolchain"]) -> None: ...
 
 global___Compilation = Compilation
 
@@ -286,8 +330,9 @@ class Artifact(google.protobuf.message.Message):
     cluster: builtins.str
     """The cluster's name in the report; empty in the answer to Specialize."""
     kind: builtins.str
-    """`function` (a FunctionDefLibrary, for Specialize), `stablehlo` (text) or `executable`; on
-    request also `hlo`, `optimized_hlo` and `ptx` (all text) and `costs` (JSON).
+    """`function` (a FunctionDefLibrary, for Specialize), `stablehlo` (text), `executable` (jaxlib's)
+    or `entry` (an Entry); on request also `hlo`, `optimized_hlo` and `ptx` (all text) and `costs`
+    (JSON).
     """
     target: builtins.str
     """What it was compiled for; empty for `function` and `stablehlo`."""
@@ -309,6 +354,109 @@ class Artifact(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["autotuned", b"autotuned", "cluster", b"cluster", "digest", b"digest", "fingerprint", b"fingerprint", "kind", b"kind", "target", b"target"]) -> None: ...
 
 global___Artifact = Artifact
+
+@typing.final
+class Entry(google.protobuf.message.Message):
+    """An executable for TensorFlow's own XLA, with the function and the inputs that it is for.
+
+    Once `cached` is a file in TensorFlow's persistent cache, an XlaLaunch of that function on such
+    inputs loads it. Without the file, the XlaLaunch compiles the same computation for itself.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CLUSTER_KEY_FIELD_NUMBER: builtins.int
+    FINGERPRINT_FIELD_NUMBER: builtins.int
+    TENSORFLOW_REVISION_FIELD_NUMBER: builtins.int
+    LIBRARY_FIELD_NUMBER: builtins.int
+    SPECS_FIELD_NUMBER: builtins.int
+    CONSTANTS_FIELD_NUMBER: builtins.int
+    CACHED_FIELD_NUMBER: builtins.int
+    cluster_key: builtins.str
+    """As in Binding and Artifact."""
+    fingerprint: builtins.str
+    tensorflow_revision: builtins.str
+    """The `tf.version.GIT_VERSION` that built it."""
+    library: builtins.bytes
+    """A FunctionDefLibrary. Its last function has the signature of the cluster's."""
+    @property
+    def specs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """As in SpecializeRequest."""
+
+    @property
+    def constants(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[graphkiln_client.v1.report_pb2.ConstantValue]: ...
+    @property
+    def cached(self) -> global___CacheFile: ...
+    def __init__(
+        self,
+        *,
+        cluster_key: builtins.str = ...,
+        fingerprint: builtins.str = ...,
+        tensorflow_revision: builtins.str = ...,
+        library: builtins.bytes = ...,
+        specs: collections.abc.Iterable[builtins.str] | None = ...,
+        constants: collections.abc.Iterable[graphkiln_client.v1.report_pb2.ConstantValue] | None = ...,
+        cached: global___CacheFile | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["cached", b"cached"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cached", b"cached", "cluster_key", b"cluster_key", "constants", b"constants", "fingerprint", b"fingerprint", "library", b"library", "specs", b"specs", "tensorflow_revision", b"tensorflow_revision"]) -> None: ...
+
+global___Entry = Entry
+
+@typing.final
+class CacheFile(google.protobuf.message.Message):
+    """A file of TensorFlow's persistent cache, in the wire format of its XlaSerializedCacheEntry."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: builtins.int
+    HLO_MODULE_FIELD_NUMBER: builtins.int
+    EXECUTABLE_FIELD_NUMBER: builtins.int
+    hlo_module: builtins.bytes
+    """An HloModuleProto."""
+    executable: builtins.bytes
+    @property
+    def key(self) -> global___CacheFileKey: ...
+    def __init__(
+        self,
+        *,
+        key: global___CacheFileKey | None = ...,
+        hlo_module: builtins.bytes = ...,
+        executable: builtins.bytes = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["key", b"key"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["executable", b"executable", "hlo_module", b"hlo_module", "key", b"key"]) -> None: ...
+
+global___CacheFile = CacheFile
+
+@typing.final
+class CacheFileKey(google.protobuf.message.Message):
+    """The wire format of TensorFlow's XlaSerializedCacheKey, whose fields also name the file."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SIGNATURE_FINGERPRINT_FIELD_NUMBER: builtins.int
+    CLUSTER_FINGERPRINT_FIELD_NUMBER: builtins.int
+    DEVICE_TYPE_FIELD_NUMBER: builtins.int
+    PREFIX_FIELD_NUMBER: builtins.int
+    COMPILED_USING_PJRT_FIELD_NUMBER: builtins.int
+    signature_fingerprint: builtins.int
+    cluster_fingerprint: builtins.int
+    device_type: builtins.str
+    prefix: builtins.str
+    compiled_using_pjrt: builtins.bool
+    def __init__(
+        self,
+        *,
+        signature_fingerprint: builtins.int = ...,
+        cluster_fingerprint: builtins.int = ...,
+        device_type: builtins.str = ...,
+        prefix: builtins.str = ...,
+        compiled_using_pjrt: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cluster_fingerprint", b"cluster_fingerprint", "compiled_using_pjrt", b"compiled_using_pjrt", "device_type", b"device_type", "prefix", b"prefix", "signature_fingerprint", b"signature_fingerprint"]) -> None: ...
+
+global___CacheFileKey = CacheFileKey
 
 @typing.final
 class CompileFailure(google.protobuf.message.Message):
@@ -507,6 +655,7 @@ class Target(google.protobuf.message.Message):
     CARD_FIELD_NUMBER: builtins.int
     WORKERS_FIELD_NUMBER: builtins.int
     FINGERPRINT_FIELD_NUMBER: builtins.int
+    TENSORFLOW_FIELD_NUMBER: builtins.int
     name: builtins.str
     """As in CompileOptions."""
     autotuned: builtins.bool
@@ -516,6 +665,8 @@ class Target(google.protobuf.message.Message):
     workers: builtins.int
     fingerprint: builtins.str
     """The fingerprint of their executables, for a job that does not describe its machine."""
+    tensorflow: builtins.str
+    """The release of TensorFlow for which they build entries; empty if they compile with jaxlib."""
     def __init__(
         self,
         *,
@@ -524,8 +675,9 @@ class Target(google.protobuf.message.Message):
         card: builtins.str = ...,
         workers: builtins.int = ...,
         fingerprint: builtins.str = ...,
+        tensorflow: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["autotuned", b"autotuned", "card", b"card", "fingerprint", b"fingerprint", "name", b"name", "workers", b"workers"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["autotuned", b"autotuned", "card", b"card", "fingerprint", b"fingerprint", "name", b"name", "tensorflow", b"tensorflow", "workers", b"workers"]) -> None: ...
 
 global___Target = Target
 
@@ -738,10 +890,15 @@ class SpecializeRequest(google.protobuf.message.Message):
     STACKS_FIELD_NUMBER: builtins.int
     JOB_FIELD_NUMBER: builtins.int
     ARTIFACTS_FIELD_NUMBER: builtins.int
+    EXECUTABLES_FIELD_NUMBER: builtins.int
+    IN_PLACE_FIELD_NUMBER: builtins.int
     function_digest: builtins.str
     """The cluster's `function` artifact."""
     layout: builtins.str
-    """As in CompileOptions. For `stacked`, pass the cluster's stacks too."""
+    """As in CompileOptions."""
+    executables: builtins.str
+    in_place: builtins.bool
+    """As in the report's Cluster."""
     @property
     def specs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """One static spec for each of the cluster's arguments."""
@@ -773,9 +930,11 @@ class SpecializeRequest(google.protobuf.message.Message):
         stacks: collections.abc.Iterable[graphkiln_client.v1.report_pb2.Stack] | None = ...,
         job: global___Job | None = ...,
         artifacts: collections.abc.Iterable[builtins.str] | None = ...,
+        executables: builtins.str = ...,
+        in_place: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["job", b"job"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "constants", b"constants", "function_digest", b"function_digest", "job", b"job", "layout", b"layout", "specs", b"specs", "stacks", b"stacks", "targets", b"targets"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "constants", b"constants", "executables", b"executables", "function_digest", b"function_digest", "in_place", b"in_place", "job", b"job", "layout", b"layout", "specs", b"specs", "stacks", b"stacks", "targets", b"targets"]) -> None: ...
 
 global___SpecializeRequest = SpecializeRequest
 
@@ -790,8 +949,11 @@ class SpecializeResponse(google.protobuf.message.Message):
     FAILURES_FIELD_NUMBER: builtins.int
     CACHED_FIELD_NUMBER: builtins.int
     TOOLCHAIN_FIELD_NUMBER: builtins.int
+    MISMATCH_FIELD_NUMBER: builtins.int
     cached: builtins.bool
     """Whether this answer came from the cache, with no work by a worker."""
+    mismatch: builtins.str
+    """As in Compilation."""
     @property
     def binding(self) -> graphkiln_client.v1.report_pb2.Binding: ...
     @property
@@ -808,9 +970,10 @@ class SpecializeResponse(google.protobuf.message.Message):
         failures: collections.abc.Iterable[global___CompileFailure] | None = ...,
         cached: builtins.bool = ...,
         toolchain: global___Toolchain | None = ...,
+        mismatch: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["binding", b"binding", "toolchain", b"toolchain"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "binding", b"binding", "cached", b"cached", "failures", b"failures", "toolchain", b"toolchain"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "binding", b"binding", "cached", b"cached", "failures", b"failures", "mismatch", b"mismatch", "toolchain", b"toolchain"]) -> None: ...
 
 global___SpecializeResponse = SpecializeResponse
 

@@ -213,6 +213,7 @@ class Cluster(google.protobuf.message.Message):
     BINDING_FIELD_NUMBER: builtins.int
     STACKS_FIELD_NUMBER: builtins.int
     FIXED_INPUTS_FIELD_NUMBER: builtins.int
+    IN_PLACE_FIELD_NUMBER: builtins.int
     name: builtins.str
     """The name of the node that calls it."""
     function: builtins.str
@@ -224,6 +225,8 @@ class Cluster(google.protobuf.message.Message):
     """Every call is proven to have these very specs and constants. Otherwise a caller has to compare
     them with the binding's before it runs an executable.
     """
+    in_place: builtins.bool
+    """It updates so much state that a job writes the new values over the old ones."""
     @property
     def nodes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The submitted nodes that it holds."""
@@ -244,7 +247,7 @@ class Cluster(google.protobuf.message.Message):
 
     @property
     def stacks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Stack]:
-        """How an executable in the `stacked` layout takes its variables. Each is in exactly one stack."""
+        """Only in compilations that version 0.2 stored."""
 
     def __init__(
         self,
@@ -260,15 +263,16 @@ class Cluster(google.protobuf.message.Message):
         binding: global___Binding | None = ...,
         stacks: collections.abc.Iterable[global___Stack] | None = ...,
         fixed_inputs: builtins.bool = ...,
+        in_place: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["binding", b"binding"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "binding", b"binding", "caller", b"caller", "device", b"device", "fixed_inputs", b"fixed_inputs", "function", b"function", "missing_feeds", b"missing_feeds", "name", b"name", "nodes", b"nodes", "results", b"results", "stacks", b"stacks"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "binding", b"binding", "caller", b"caller", "device", b"device", "fixed_inputs", b"fixed_inputs", "function", b"function", "in_place", b"in_place", "missing_feeds", b"missing_feeds", "name", b"name", "nodes", b"nodes", "results", b"results", "stacks", b"stacks"]) -> None: ...
 
 global___Cluster = Cluster
 
 @typing.final
 class Stack(google.protobuf.message.Message):
-    """Variables of one dtype and shape that cross to an executable as one buffer.
+    """Variables of one dtype and shape that a stored executable of version 0.2 takes as one buffer.
 
     In the `stacked` layout an executable takes each `argument` of its cluster, then each stack. It
     returns each result, then each `updated` stack. A stack of several variables has one more

@@ -7,7 +7,7 @@ from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
 from tornado.web import Application, RequestHandler
 
-from graphkiln.jobs.failures import JobError
+from graphkiln.errors import JobError
 
 
 def serve_probes(

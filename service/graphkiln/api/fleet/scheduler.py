@@ -10,7 +10,7 @@ from distributed.comm.addressing import unparse_host_port
 from graphkiln.api.fleet.security import check_private, security_of
 from graphkiln.api.settings import SchedulerSettings
 from graphkiln.api.signals import stop_signal
-from graphkiln.jobs.failures import JobError
+from graphkiln.errors import JobError
 from graphkiln.jobs.fleet.dask_setup import configure_dask
 
 

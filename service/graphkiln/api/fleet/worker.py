@@ -14,10 +14,9 @@ from graphkiln.api.fleet.probes import serve_probes
 from graphkiln.api.fleet.security import check_private, security_of
 from graphkiln.api.settings import WorkerSettings
 from graphkiln.api.signals import stop_signal
-from graphkiln.errors import InvalidInput
+from graphkiln.errors import InvalidInput, JobError
 from graphkiln.jobs import keys, tasks
 from graphkiln.jobs.devices import Device, find_devices
-from graphkiln.jobs.failures import JobError
 from graphkiln.jobs.fleet.dask_setup import configure_dask
 from graphkiln.jobs.fleet.errands import RUNNER, Runner
 from graphkiln.jobs.fleet.needs import Needs
@@ -45,7 +44,9 @@ async def work(settings: WorkerSettings, announce: Callable[[str], None]) -> Non
     check_private(settings)
     configure_dask()
     stopping = stop_signal()
-    devices = find_devices(settings.gpus) if "compile" in settings.role else []
+    devices = (
+        find_devices(settings.gpus, settings.installations) if "compile" in settings.role else []
+    )
     registry = CollectorRegistry()
     register_process_metrics(registry, [each.uuid for each in devices])
     member = _Member(settings, security, devices, JobMetrics(registry))
@@ -87,6 +88,7 @@ class _Member:
             metrics,
             targets=settings.target if "compile" in settings.role else None,
             devices=devices,
+            installations=settings.installations,
             preload=tasks.HEAVY_MODULES if self._rewrites else tasks.COMPILER_MODULES,
         )
         store = Store(settings.place)

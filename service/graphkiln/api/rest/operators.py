@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from graphkiln.api.calls import Calls, stopping
 from graphkiln.api.rest import problems
 from graphkiln.api.rest.openapi import RETRY
-from graphkiln.jobs.failures import JobError
+from graphkiln.errors import JobError
 
 
 def operator_routes(calls: Calls, registry: CollectorRegistry) -> APIRouter:

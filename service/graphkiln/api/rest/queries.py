@@ -99,7 +99,9 @@ class CompileQuery(_SubgraphQuery, _LoweringQuery):
     )
     dump_passes: bool = Field(False, description="Keep the graph before and after each pass.")
     policy: str = Options.policy
-    layout: str = Field(Options.layout, description="`plain` or `stacked`.")
+    layout: str = Field("plain", description="The only choice is `plain`.")
+    executables: Literal["jaxlib", "none"] = Field("jaxlib", description="`none` compiles nothing.")
+    device: str = Field("", description="Where an op that names no device runs, for a GPU target.")
     artifact: list[str] = Field([], description="`hlo`, `optimized_hlo`, `ptx` or `costs`.")
     gpu_description: str = Field("", description="XLA's GpuTargetConfigProto, as text.")
     label: str = Field("", description="What to call it in the list of compilations.")
@@ -112,6 +114,8 @@ class CompileQuery(_SubgraphQuery, _LoweringQuery):
             dump_passes=self.dump_passes,
             policy=self.policy,
             layout=self.layout,
+            executables=self.executables,
+            device=self.device,
             artifacts=self.artifact,
         )
         options.MergeFrom(self.message())

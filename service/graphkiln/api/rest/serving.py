@@ -14,8 +14,7 @@ from graphkiln.api.calls import Calls, stopping
 from graphkiln.api.limits import MAX_HEAD_BYTES, check_size
 from graphkiln.api.rest import problems
 from graphkiln.api.service import Service
-from graphkiln.errors import InvalidInput
-from graphkiln.jobs.failures import JobError
+from graphkiln.errors import InvalidInput, JobError
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from typing import Any
 from distributed import Client, KilledWorker, Security
 
 from graphkiln import logs
+from graphkiln.errors import JobError
 from graphkiln.jobs.engine import Offer, Progress, Task
-from graphkiln.jobs.failures import JobError
 from graphkiln.jobs.fleet.errands import STARTED, Errand, run_errand
 from graphkiln.jobs.fleet.link import Link
 from graphkiln.jobs.fleet.needs import Needs

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from distributed import Reschedule, Worker, get_worker
 
 from graphkiln import logs
+from graphkiln.errors import JobError
 from graphkiln.jobs.engine import Progress, Task
-from graphkiln.jobs.failures import JobError, describe
+from graphkiln.jobs.failures import describe
 from graphkiln.jobs.fleet.needs import Needs
 from graphkiln.jobs.local_engine import LocalEngine
 from graphkiln.store.store import Store

@@ -4,7 +4,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 from graphkiln.jobs.engine import Offer
@@ -54,26 +54,31 @@ class Roster:
         self._list(live, now)
 
     def serialize(self) -> bytes:
-        return json.dumps(sorted((e.target, e.fingerprint) for e in self._last_seen)).encode()
+        return json.dumps(sorted(map(astuple, self._last_seen))).encode()
 
     def recall(self, serialized: bytes, now: float) -> None:
         """Takes in another front end's offers, for targets of which this one knows nothing."""
-        known = {each.target for each in self.offers}
-        for target, fingerprint in json.loads(serialized):
-            if target not in known:
-                self._last_seen[Offer(target, fingerprint, 0)] = now
+        known = set(map(_kind, self.offers))
+        for offer in (Offer(*fields) for fields in json.loads(serialized)):
+            if _kind(offer) not in known:
+                self._last_seen[offer] = now
         self._list(
             Counter({replace(e, workers=0): e.workers for e in self.offers if e.workers}), now
         )
 
     def _list(self, live: Counter[Offer], now: float) -> None:
-        served = {each.target for each in live}
+        served = set(map(_kind, live))
         # While nobody compiles, that is an outage and no change of targets, however long it is.
         missed = {
             offer: seen if live else now
             for offer, seen in self._last_seen.items()
-            if offer.target not in served and (not live or now - seen < REMEMBERED_SECONDS)
+            if _kind(offer) not in served and (not live or now - seen < REMEMBERED_SECONDS)
         }
-        self._last_seen = missed | {offer: now for offer in live if not offer.card}
+        # No key holds the fingerprint of a worker that autotunes for jaxlib.
+        self._last_seen = missed | {e: now for e in live if e.tensorflow or not e.card}
         listed = (replace(each, workers=live[each]) for each in {*missed, *live})
-        self.offers = tuple(sorted(listed, key=lambda e: (e.target, e.card, e.fingerprint)))
+        self.offers = tuple(sorted(listed, key=lambda e: (_kind(e), e.card, e.fingerprint)))
+
+
+def _kind(offer: Offer) -> tuple[str, str]:
+    return offer.target, offer.tensorflow

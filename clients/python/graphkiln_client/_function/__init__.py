@@ -1,0 +1,1 @@
+"""`kiln.function` and `kiln.keras`: from a call to the program that runs it."""

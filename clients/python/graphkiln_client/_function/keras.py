@@ -1,0 +1,120 @@
+"""Sends a Keras model's `fit`, `evaluate` and `predict` through the service."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from graphkiln_client._errors import invalid
+from graphkiln_client._function import function
+from graphkiln_client._function.fallback import Fallback
+from graphkiln_client._function.settings import Settings, is_disabled
+
+_PHASES = ("train", "test", "predict")
+
+
+class Steps:
+    """The model's present kiln functions, by phase. Each is None until that phase has run."""
+
+    train: Any = None
+    test: Any = None
+    predict: Any = None
+
+
+@dataclass(frozen=True)
+class _StandIn:
+    """Takes a step's place on the model. A bare tf.function there would be saved with it."""
+
+    step: Callable[..., Any]
+    replaced: Callable[..., Any] | None
+    """What the user had set on the model itself."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.step(*args, **kwargs)
+
+
+def keras(model: Any, **options: Any) -> Steps:
+    """Call it before or after `model.compile`. It takes the service options of `kiln.function`."""
+    settings, steps = Settings(**options), Steps()
+    for phase in _PHASES:
+        make = functools.partial(_make, model, phase, settings, steps)
+        # Not by setattr, which Keras watches for things to save.
+        vars(model).update({f"make_{phase}_function": make, f"{phase}_function": None})
+    return steps
+
+
+def _make(model: Any, phase: str, settings: Settings, steps: Steps, force: bool = False) -> Any:
+    make: Callable[..., Any] = getattr(type(model), f"make_{phase}_function")
+    if getattr(model, f"{phase}_function") is not None and not force:
+        return make(model)
+    if isinstance(stand_in := vars(model).get(f"{phase}_step"), _StandIn):
+        _set_own(model, f"{phase}_step", stand_in.replaced)
+    if not model.run_eagerly:
+        with Fallback(f"{phase}_step", settings).guard():
+            around = _around_keras_3 if hasattr(model, "stateless_call") else _around_keras_2
+            setattr(steps, phase, around(model, phase, settings, make))
+            return getattr(model, f"{phase}_function")
+    return make(model, True)
+
+
+def _around_keras_3(model: Any, phase: str, settings: Settings, make: Callable[..., Any]) -> Any:
+    """Has Keras build its loop around a new kiln function, which it returns."""
+    name = f"{phase}_step"
+    jit_compile = bool(is_disabled() and model.jit_compile) or None
+    step = function.wrap(
+        getattr(model, name), settings, reduce_retracing=True, jit_compile=jit_compile
+    )
+    own = vars(model).get(name)
+    _make_untraced(model, make, name, step)
+    if phase == "predict":  # Keras looks this one up on each call.
+        vars(model)[name] = _StandIn(step, own)
+    return step
+
+
+def _around_keras_2(model: Any, phase: str, settings: Settings, make: Callable[..., Any]) -> Any:
+    """Keras 2 calls the step from a closure, so the kiln function holds all of one step's work."""
+    if model._cluster_coordinator is not None:
+        raise invalid("Keras 2 schedules this model's steps on other machines.")
+    one_step = _make_untraced(model, make, "_steps_per_execution", None)
+
+    def on_batch(data: Any) -> Any:
+        return one_step(iter([data]))
+
+    on_batch.__name__ = f"{phase}_step"
+    step = function.wrap(on_batch, settings, reduce_retracing=True)
+
+    def run(iterator: Any) -> Any:
+        count = model._steps_per_execution
+        results = [step(next(iterator)) for _ in range(1 if count is None else int(count))]
+        joins = phase == "predict" and len(results) > 1
+        return tf.nest.map_structure(_joined, *results) if joins else results[-1]
+
+    vars(model)[f"{phase}_function"] = run
+    return step
+
+
+def _joined(*batches: Any) -> Any:
+    is_sparse = isinstance(batches[0], tf.SparseTensor)
+    return tf.sparse.concat(0, list(batches)) if is_sparse else tf.concat(batches, 0)
+
+
+def _make_untraced(model: Any, make: Callable[..., Any], name: str, value: Any) -> Any:
+    """Keras adds no tf.function of its own, and sees one attribute changed."""
+    own = vars(model).get(name)
+    vars(model)[name], model.run_eagerly = value, True
+    try:
+        return make(model, True)
+    finally:
+        model.run_eagerly = False
+        if value is not None or own is not None:
+            _set_own(model, name, own)
+
+
+def _set_own(model: Any, name: str, value: Any) -> None:
+    """With None, the model has its class's again."""
+    if value is None:
+        del vars(model)[name]
+    else:
+        vars(model)[name] = value

@@ -1,0 +1,154 @@
+"""Describes a trace and one call of it to the service. No tensor's value is ever read."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from graphkiln_client import _compat
+from graphkiln_client._compat import Trace
+from graphkiln_client._function.settings import Settings
+from graphkiln_client._runtime import devices
+from graphkiln_client._runtime.specs import VARIABLE, Shape, spec
+from graphkiln_client.v1 import kiln_pb2
+
+MAIN = "traced"
+"""In place of the function's own name, whose number depends on what the job traced before."""
+
+JIT_ATTRS = ("_XlaMustCompile", "_noinline")
+"""What `jit_compile=True` adds to a trace."""
+
+_EFFECTS = "graphkiln_effects"
+
+# A program declares these ops' shapes with set_shape, which a FunctionDef does not record.
+_OPAQUE_WORDS = ("PyFunc", "Decode", "ParseTensor")
+
+
+class Signature(NamedTuple):
+    """What may differ between two calls of one trace and still matters to the compiler."""
+
+    shapes: tuple[tuple[int, Shape], ...] = ()
+    """By position, for the arguments whose shape the trace left open."""
+    aliases: tuple[tuple[int, ...], ...] = ()
+    scope: str = ""
+    variables: tuple[tuple[int, str], ...] = ()
+    """By position, their devices."""
+
+    @property
+    def device(self) -> devices.Device:
+        return devices.choose(self.scope, (placement for _, placement in self.variables))
+
+
+class Inputs:
+    """A trace's arguments, and which of them each call has to look at."""
+
+    def __init__(self, trace: Trace) -> None:
+        placeholders = trace.graph.inputs
+        self._handles = [i for i, each in enumerate(placeholders) if each.dtype == tf.resource]
+        captured = len(placeholders) - len(trace.graph.internal_captures)
+        # TensorFlow captures a variable once, but it does not notice one that is also passed.
+        self._may_alias = len(self._handles) > 1 and self._handles[0] < captured
+        self._open = [
+            position
+            for position, each in enumerate(placeholders)
+            if each.dtype not in (tf.resource, tf.variant) and not each.shape.is_fully_defined()
+        ]
+        self.is_seeded = bool(self._open) and _draws_from_a_seed(trace)
+        if self.is_seeded:
+            # The op's sequence lives in its kernel, so every shape has to share one function.
+            self._open = []
+
+    def signature(self, args: Sequence[Any]) -> Signature:
+        shapes = tuple((position, _compat.shape_of(args[position])) for position in self._open)
+        return Signature(shapes, self.aliases(args) if self._may_alias else (), devices.scope())
+
+    def aliases(self, args: Sequence[Any]) -> tuple[tuple[int, ...], ...]:
+        groups: dict[int, list[int]] = {}
+        for position in self._handles:
+            groups.setdefault(id(args[position]), []).append(position)
+        return tuple(tuple(each) for each in groups.values() if len(each) > 1)
+
+    def with_variables(self, signature: Signature, args: Sequence[Any]) -> Signature:
+        return signature._replace(variables=tuple((i, args[i].device) for i in self._handles))
+
+
+def graph_of(trace: Trace, signature: Signature, settings: Settings) -> Any:
+    graph = tf.compat.v1.GraphDef()
+    graph.versions.producer = tf.version.GRAPH_DEF_VERSION
+    for each in (*sorted(trace.children, key=lambda child: child.name), trace):
+        function = graph.library.function.add()
+        function.CopyFrom(each.cached_definition)
+        function.signature.control_output.sort()
+        _note_declared_shapes(function, _compat.graph_if_traced(each))
+    function.signature.name = MAIN
+    _join_control_outputs(function)
+    # With this mark even a few cheap ops are compiled, as they are under `jit_compile=True`.
+    dropped = JIT_ATTRS[1:] if settings.semantics == "xla" else JIT_ATTRS
+    for name in ("forward_function_name", "backward_function_name", *dropped):
+        function.attr.pop(name, None)
+    placements = {placement for _, placement in signature.variables if placement}
+    if len(placements) > 1 or not all(map(signature.device.holds, placements)):
+        for position, placement in signature.variables:
+            function.arg_attr[position].attr["_graphkiln_device"].s = placement.encode()
+    return graph
+
+
+def options_of(trace: Trace, signature: Signature, settings: Settings) -> kiln_pb2.CompileOptions:
+    shapes, device = dict(signature.shapes), signature.device
+    return kiln_pb2.CompileOptions(
+        function=MAIN,
+        args=[
+            argument_spec(each, shapes.get(position))
+            for position, each in enumerate(trace.graph.inputs)
+        ],
+        aliases=[",".join(map(str, group)) for group in signature.aliases],
+        policy=settings.policy,
+        semantics=settings.semantics or "",
+        targets=[device.target or "cpu"],
+        # The service's default is the first GPU, and leaving it unsaid lets more jobs share a key.
+        device=device.name if device.is_gpu and device != devices.gpus()[0] else "",
+    )
+
+
+def stack_traces(trace: Trace, main: str = MAIN) -> Any:
+    """A GraphDebugInfo for a library in which the trace is called `main`."""
+    return _compat.debug_info({each.name.decode(): each for each in trace.children} | {main: trace})
+
+
+def argument_spec(placeholder: Any, given: Shape = None) -> str:
+    if placeholder.dtype != tf.resource:
+        return spec(placeholder.dtype, _compat.shape_of(placeholder) if given is None else given)
+    held = _compat.held_by(placeholder)
+    if len(held) != 1 or not held[0].dtype:
+        return "resource"
+    shape = tf.TensorShape(held[0].shape)
+    return VARIABLE + spec(tf.as_dtype(held[0].dtype), None if shape.rank is None else (*shape,))
+
+
+def _join_control_outputs(function: Any) -> None:
+    """The rewrite keeps each one, as a node that every step would have to run."""
+    if len(function.control_ret) > 1:
+        waits = sorted(f"^{name}" for name in function.control_ret.values())
+        function.node_def.add(name=_EFFECTS, op="NoOp", input=waits)
+        function.control_ret.clear()
+        function.control_ret[_EFFECTS] = _EFFECTS
+        function.signature.control_output[:] = [_EFFECTS]
+
+
+def _note_declared_shapes(function: Any, graph: Any) -> None:
+    ops = {node.op for node in function.node_def}
+    opaque = {op for op in ops if any(word in op for word in _OPAQUE_WORDS)}
+    for node in function.node_def if opaque and graph is not None else ():
+        if node.op in opaque:
+            shapes = [
+                each.shape.as_proto() for each in graph.get_operation_by_name(node.name).outputs
+            ]
+            node.attr["_output_shapes"].CopyFrom(tf.compat.v1.AttrValue(list={"shape": shapes}))
+
+
+def _draws_from_a_seed(trace: Trace) -> bool:
+    return any(
+        "seed2" in node.attr and (node.attr["seed"].i or node.attr["seed2"].i)
+        for each in (trace, *trace.children)
+        for node in each.definition.node_def
+    )

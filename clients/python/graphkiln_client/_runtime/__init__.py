@@ -1,0 +1,1 @@
+"""Has TensorFlow's own XLA run the service's executables."""

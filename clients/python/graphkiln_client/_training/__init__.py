@@ -1,1 +1,0 @@
-"""What runs inside a TensorFlow job."""

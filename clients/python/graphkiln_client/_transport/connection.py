@@ -1,0 +1,225 @@
+"""Calls to the service that always end: by a deadline, by silence, or when the retries run out."""
+
+import contextlib
+import math
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import grpc
+
+from graphkiln_client._errors import KilnError, ServiceUnavailable
+from graphkiln_client._transport.endpoint import Endpoint
+from graphkiln_client.v1.kiln_pb2_grpc import KilnStub
+
+_Result = TypeVar("_Result")
+
+_RETRY_KEY = "grpc-retry-pushback-ms"
+_RETRY_PAUSES = (0.05, 0.15, 0.3, 0.6, 0.9)
+_SECONDS_BETWEEN_PROBES = 2.0
+_PROBE_SECONDS = 8.0
+_SHORTEST_PAUSE = 0.05
+_CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    # With gRPC's own backoff, every retry would fail on the first refused connection.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    ("grpc.use_local_subchannel_pool", 1),
+)
+# The global generator may be seeded by the job: alike in a whole fleet, and not ours to advance.
+_jitter = random.SystemRandom()
+
+
+class Operation:
+    """One use of the client, with all its calls and retries. Any thread may cancel it."""
+
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+        self._deadline = time.monotonic() + timeout
+        self._cancellation: Future[None] = Future()
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancellation.cancelled()
+
+    def cancel(self) -> None:
+        self._cancellation.cancel()
+
+    def on_cancel(self, action: Callable[[], object]) -> None:
+        self._cancellation.add_done_callback(lambda _: action())
+
+
+class _Transient(ServiceUnavailable):
+    """Another try may succeed."""
+
+
+class _Overloaded(ServiceUnavailable):
+    def __init__(self, message: str, retry_seconds: float) -> None:
+        super().__init__(message, "RESOURCE_EXHAUSTED")
+        self.retry_seconds = retry_seconds
+
+
+class Connection:
+    """Opens its channel at the first call."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._server = endpoint.server
+        self._metadata = [("authorization", f"Bearer {endpoint.token}")] if endpoint.token else []
+        self._lock = threading.Lock()
+        self._opened: tuple[grpc.Channel, KilnStub] | None = None
+        self._closed = False
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._opened is not None:
+                self._opened[0].close()
+
+    def retrying(self, operation: Operation, attempt: Callable[[], _Result]) -> _Result:
+        pauses = iter(_RETRY_PAUSES)
+        crashed_before = False
+        while True:
+            try:
+                return attempt()
+            except _Transient as error:
+                pause = next(pauses, math.inf) * _jitter.uniform(0.75, 1.25)
+                if pause >= operation.seconds_left:
+                    raise ServiceUnavailable(str(error)) from error.__cause__
+                self._pause(operation, pause)
+            except _Overloaded as error:
+                pause = error.retry_seconds * _jitter.uniform(1, 1.5)
+                if pause >= operation.seconds_left:
+                    raise ServiceUnavailable(str(error), error.code) from error.__cause__
+                self._pause(operation, pause)
+            except KilnError as error:
+                # A worker may have been killed by chance; twice, the request is to blame.
+                if error.code != "INTERNAL" or crashed_before:
+                    raise
+                crashed_before = True
+
+    def ask(self, operation: Operation, method: str, request: object) -> Any:
+        """Calls a method that has one answer."""
+        with self._calling(operation, lambda stub: getattr(stub, method).future, request) as call:
+            return call.result()
+
+    def stream(self, operation: Operation, method: str, request: object) -> list[Any]:
+        """Calls a method that has a stream of answers."""
+        with self._calling(operation, lambda stub: getattr(stub, method), request) as call:
+            return list(call)
+
+    def _pause(self, operation: Operation, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            if operation.cancelled or self._closed:
+                raise KilnError("The request was cancelled.", "CANCELLED")
+            time.sleep(_SHORTEST_PAUSE)
+
+    def _open(self) -> tuple[grpc.Channel, KilnStub]:
+        with self._lock:
+            if self._closed:
+                raise KilnError("The client is closed.", "CANCELLED")
+            if self._opened is None:
+                channel = _channel_to(self._endpoint)
+                self._opened = channel, KilnStub(channel)
+            return self._opened
+
+    @contextlib.contextmanager
+    def _calling(
+        self, operation: Operation, method: Callable[[KilnStub], Any], request: object
+    ) -> Iterator[Any]:
+        channel, stub = self._open()
+        left = operation.seconds_left
+        timeout = None if math.isinf(left) else max(left, 0)
+        call = method(stub)(request, timeout=timeout, metadata=self._metadata)
+        operation.on_cancel(call.cancel)
+        ended, silent = threading.Event(), threading.Event()
+
+        def cancel_if_silent() -> None:
+            while not ended.wait(_SECONDS_BETWEEN_PROBES):
+                if not _answers(channel):
+                    silent.set()
+                    call.cancel()
+                    return
+
+        with contextlib.suppress(RuntimeError):  # Python starts no thread while it exits.
+            threading.Thread(target=cancel_if_silent, name="graphkiln-probe", daemon=True).start()
+        try:
+            yield call
+        except (grpc.RpcError, grpc.FutureCancelledError) as error:
+            if operation.cancelled or self._closed:
+                raise KilnError("The request was cancelled.", "CANCELLED") from None
+            if silent.is_set():
+                raise ServiceUnavailable(self._unavailable("it does not answer.")) from None
+            raise self._error_of(call, operation) from error
+        finally:
+            ended.set()
+            call.cancel()
+
+    def _error_of(self, call: grpc.Call, operation: Operation) -> KilnError:
+        code, details = call.code().name, call.details()
+        if code in ("UNAVAILABLE", "CANCELLED"):
+            return _Transient(self._unavailable(details + self._tls_advice(details)))
+        if code == "RESOURCE_EXHAUSTED" and (seconds := _retry_seconds(call)):
+            return _Overloaded(self._unavailable(details), seconds)
+        if code == "UNAUTHENTICATED":
+            return KilnError(
+                f"The gRPC server at {self._server!r} refused the request. {details} "
+                "A client's token comes from token=, --token or GRAPHKILN_TOKEN.",
+                code,
+            )
+        if code == "DEADLINE_EXCEEDED":
+            return ServiceUnavailable(
+                f"The gRPC server at {self._server!r} did not finish in time "
+                f"(the client allows {operation.timeout:g} s): {details}",
+                code,
+            )
+        return KilnError(details, code)
+
+    def _tls_advice(self, details: str) -> str:
+        """For a port that accepted the connection and then could not be understood."""
+        if "failed to connect" not in details or "refused" in details:
+            return ""
+        if self._endpoint.tls:
+            return ". Check that it serves TLS, and that ca=, --ca or GRAPHKILN_CA is its CA."
+        return ". If it serves TLS, give its CA as ca=, --ca or GRAPHKILN_CA."
+
+    def _unavailable(self, cause: str) -> str:
+        return f"The gRPC server at {self._server!r} is unavailable: {cause}"
+
+
+def _channel_to(endpoint: Endpoint) -> grpc.Channel:
+    if not endpoint.tls:
+        return grpc.insecure_channel(endpoint.server, _CHANNEL_OPTIONS)
+    credentials = grpc.ssl_channel_credentials(endpoint.authorities)
+    return grpc.secure_channel(endpoint.server, credentials, _CHANNEL_OPTIONS)
+
+
+def _retry_seconds(call: grpc.Call) -> float | None:
+    for key, value in call.trailing_metadata() or ():
+        if key == _RETRY_KEY and value.isdigit():
+            return max(int(value) / 1000, _SHORTEST_PAUSE)
+    return None
+
+
+def _answers(channel: grpc.Channel) -> bool:
+    """Tells a busy service from a frozen one.
+
+    HTTP/2 pings would not: gRPC's own threads, or a proxy, answer them for a stuck server.
+    """
+    try:
+        check: Any = channel.unary_unary("/grpc.health.v1.Health/Check")
+        check(b"", timeout=_PROBE_SECONDS)
+    except grpc.RpcError as error:
+        # A draining server refuses new calls, but finishes those that it has.
+        return error.code() != grpc.StatusCode.DEADLINE_EXCEEDED
+    except ValueError:
+        return False  # The channel was closed.
+    return True
