@@ -121,3 +121,21 @@ def test_the_entries_of_a_killed_job_go_with_the_next(job, tmp_path):
     assert len(list((tmp_path / "tmp").glob("graphkiln*/*.pb"))) == 1
     job(IMPORTS, STEP, "train()")
     assert not list((tmp_path / "tmp").glob("graphkiln*"))
+
+
+def test_loading_during_the_trace_leaves_the_graph_as_the_first_job_had_it(job, server, tmp_path):
+    """TensorFlow numbers a trace's functions by a counter that eager tensors advance too."""
+    branching = """
+        import time
+        weights = tf.Variable(tf.eye(7))
+
+        def slow(x):
+            time.sleep(1)
+            return tf.cond(x[0, 0] > 0, lambda: x @ weights, lambda: -x)
+
+        kiln.function(slow, autograph=False, fallback=False)(tf.ones([7, 7]))
+    """
+    job(IMPORTS, branching)
+    rewrites = server.metric("graphkiln_task_seconds_count", kind="rewrite")
+    job(IMPORTS, branching, XDG_CACHE_HOME=tmp_path / "another machine")
+    assert server.metric("graphkiln_task_seconds_count", kind="rewrite") == rewrites

@@ -65,11 +65,11 @@ def compile_in_place(folder: Path) -> None:
 
     def call() -> None:
         with tf.device(device), contextlib.suppress(tf.errors.OpError):
-            writer, inputs, buffers = loader.blank_inputs(entry, device)
+            writer, inputs = loader.blank_inputs(entry, device)
             node = writer.node("NoOp", inputs)
             function_defs.become_call(node, function, _XlaMustCompile=True)
             function_defs.make_effect(writer.function, node.name)
-            _compat.run_once(writer.function, buffers)
+            _compat.run_once(writer.function)
 
     compiling = threading.Thread(target=call, daemon=True)
     compiling.start()
