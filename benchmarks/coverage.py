@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 from graphkiln import dtypes
 from graphkiln.analysis.compilability import Refusal
 from graphkiln.ir import attrs, kinds
-from graphkiln.ir.files import read_input
 from graphkiln.ir.graph import Node
+from graphkiln.ir.serde.files import read_input
 from graphkiln.options import Options
-from graphkiln.pipeline.rewrite import read_work, run_pass
+from graphkiln.passes.manager import PassManager
+from graphkiln.rewrite import read_unit
 from tests.passes import stock
 from tests.support import shared
 
@@ -80,18 +81,19 @@ def our_choice(entry: dict[str, Any], policy: str, one_run: bool = False) -> Cho
     options = Options(
         fetches=asked.fetches, feeds=asked.feeds, keep=tuple(entry["step_targets"]), policy=policy
     )
-    work, _ = read_work(read_input(tagged(entry).SerializeToString(), options), options)
+    unit, _ = read_unit(read_input(tagged(entry).SerializeToString(), options), options)
     if one_run:
-        graph = work.graph
+        graph = unit.graph
         outputs = [tensor for node in graph.kept for tensor in node.outputs]
         types = attrs.encode("list(type)", [dtypes.base(each.dtype) for each in outputs])
-        root = work.importer.node(graph.fresh_name("all"), "IdentityN", {"T": types}, outputs)
+        root = unit.importer.node(graph.fresh_name("all"), "IdentityN", {"T": types}, outputs)
         root.wait_for(node for node in graph.kept if not node.dtypes)
-        work.refusals[root] = Refusal("feed", "It stands for the session.")
+        unit.refusals[root] = Refusal("feed", "It stands for the session.")
         graph.nodes.append(root)
         graph.kept = [root]
+    manager = PassManager(unit)
     for step in options.steps():
-        run_pass(work, step)
+        manager.run(step)
 
     def within(nodes: Iterable[Node], skipped: set[Node]) -> Iterator[Node]:
         for node in nodes:
@@ -100,11 +102,11 @@ def our_choice(entry: dict[str, Any], policy: str, one_run: bool = False) -> Cho
             for body in () if node in skipped else node.bodies:
                 yield from within(body.nodes, skipped)
 
-    members = [within(each.cluster.subgraph.members, set()) for each in work.placed]
-    host = within(work.graph.nodes, {each.call for each in work.placed})
+    members = [within(each.cluster.subgraph.members, set()) for each in unit.placed]
+    host = within(unit.graph.nodes, {each.call for each in unit.placed})
     return Choice(
         [{node.attr(TAG) for node in each} for each in members],
-        {n.attr(TAG): work.refusals[n].code if n in work.refusals else "" for n in host},
+        {n.attr(TAG): unit.refusals[n].code if n in unit.refusals else "" for n in host},
     )
 
 

@@ -56,7 +56,9 @@ def time_steps(name, platform, executables: dict[str, Path]):
     """Each executable's seconds per step, and its ratio to one compiled here with no options."""
     program, device = StoredProgram.read(name), open_device(platform)
     loaded = {way: xla.load(path.read_bytes(), device) for way, path in executables.items()}
-    loaded["local"] = xla.compile_locally(program.stablehlo, device)
+    # What a caller gets with no service: compiled and loaded in its own process, never serialized.
+    module = xla._prepared_module(program.stablehlo)
+    loaded["local"] = xla._compiler(device.client.compile_and_load, module, device)({})
     trainers = {way: Trainer(program, each, device) for way, each in loaded.items()}
     steps = max(1, round(_ROUND_SECONDS / trainers["local"].seconds_per_step(3)))
     # In turns, so that a change of clock speed or of load meets all of them alike.

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from benchmarks import workloads
 from benchmarks.stored_program import Parameter, StoredProgram, arguments, sample
-from graphkiln import pipeline
+from graphkiln.rewrite import rewrite
+from graphkiln.saved_model.requests import rewritten
 from tests.support.functions import call_inputs, function_request
 
 MODELS = {"mlp": {}, "convnet": {}, "transformer": {"blocks": 2, "dropout": 0.0}}
@@ -25,8 +26,8 @@ def value_range(source):
 
 def constants(rewrite):
     """Large constants enter a cluster as arguments. Those of these models are all one value."""
-    library = tf.compat.v1.GraphDef.FromString(rewrite.graph).library
-    [main] = [each for each in library.function if each.signature.name == rewrite.report.function]
+    library = tf.compat.v1.GraphDef.FromString(rewritten.graph).library
+    [main] = [each for each in library.function if each.signature.name == rewritten.report.function]
     return {
         node.name: tf.constant(tf.make_ndarray(node.attr["value"].tensor))
         for node in main.node_def
@@ -38,8 +39,8 @@ def make(name):
     step, batch = workloads.train_step(name, **MODELS[name])
     concrete = tf.function(step).get_concrete_function(*batch)
     # With XLA's semantics the step has no guard, so one cluster holds all of it.
-    rewrite = pipeline.rewrite(*function_request(concrete, batch, semantics="xla", policy="all"))
-    [cluster], [program] = rewrite.report.clusters, rewrite.programs
+    rewritten = rewrite(*function_request(concrete, batch, semantics="xla", policy="all"))
+    [cluster], [program] = rewritten.report.clusters, rewritten.programs
     variables = {id(each.handle): each for each in concrete.variables}
     by_name = {
         argument.name: variables.get(id(tensor), tensor)

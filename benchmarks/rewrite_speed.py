@@ -88,7 +88,7 @@ def synthetic_request(build, size):
 
 
 def measure(runs, data, options):
-    from graphkiln.pipeline import rewrite
+    from graphkiln.rewrite import rewrite
 
     rewrite(*synthetic_request(chain, 10))  # a worker is warm too
     gc.collect()

@@ -1,7 +1,10 @@
 import pytest
 
 import graphkiln_client  # noqa: F401  Before TensorFlow's first use, as at the top of a job.
+from graphkiln.passes.manager import PassManager
 from tests.service.running import running_server
+
+PassManager.verifies = True
 
 
 @pytest.fixture(scope="session")

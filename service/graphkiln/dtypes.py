@@ -22,6 +22,7 @@ BY_NAME = {name: number for number, name in NAMES.items() if number != UNKNOWN}
 
 FLOATS = frozenset({FLOAT16, BFLOAT16, FLOAT32, FLOAT64})
 COMPLEX = frozenset({COMPLEX64, COMPLEX128})
+INEXACT = FLOATS | COMPLEX
 INTEGERS = frozenset({INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64})
 NUMERIC = FLOATS | COMPLEX | INTEGERS | {BOOL}
 """The types that can cross a cluster's edge by value."""

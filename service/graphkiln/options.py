@@ -1,56 +1,131 @@
-"""The options of a compile request, checked without looking at the graph."""
+"""The one table of a request's options, from which the proto, REST and the commands take theirs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+from typing import NamedTuple, TypeVar
 
 from graphkiln.errors import InvalidInput, quoted, suggestion
 from graphkiln.pass_list import FORMS, Step, steps_of
 from graphkiln.placement import Device
 from graphkiln.specs import Spec
+from graphkiln_client._shared.choices import POLICIES, SEMANTICS
 
 INPUT_FORMATS = ("graph_def", "function_def", "function_library", "meta_graph", "saved_model")
 FUNCTION_FORMATS = ("function_def", "function_library")
 JAXLIB, TENSORFLOW, NO_EXECUTABLES = EXECUTABLES = ("jaxlib", "tensorflow", "none")
-POLICIES = ("fast", "all")
-SEMANTICS = ("tensorflow", "xla")
+EXTRAS = ("hlo", "optimized_hlo", "ptx", "costs")
+"""The kinds of artifact that are made only on request."""
+
+COMPILE, INSPECT, EXTRACT = "compile", "inspect", "extract"
+
+T = TypeVar("T")
+
+
+class Option(NamedTuple):
+    number: int
+    """In the message CompileOptions."""
+    meaning: str
+    singular: str = ""
+    """A list's name in a query and as a flag, where it is given once for each value."""
+    metavar: str = ""
+    choices: tuple[str, ...] = ()
+    also_for: tuple[str, ...] = ()
+    """The calls besides COMPILE that it applies to."""
+
+    def default(self, value: T) -> T:
+        return field(default=value, metadata={"option": self})
 
 
 @dataclass(frozen=True)
 class Options:
     """Everything besides the input's bytes and the toolchain that can change a result."""
 
-    input_format: str = "graph_def"
-    fetches: tuple[str, ...] = ()
-    feeds: tuple[str, ...] = ()
-    """Each is `x`, `x:0` or `x:0=float32[8,32]`."""
-    keep: tuple[str, ...] = ()
-    form: str = "launch"
-    targets: tuple[str, ...] = ("cpu",)
-    """`cpu` or `cuda:sm_NN`. With none, the graph is rewritten and nothing is lowered."""
-    policy: str = "fast"
-    semantics: str = "tensorflow"
-    signature: str = ""
-    function: str = ""
-    args: tuple[str, ...] = ()
-    """One spec for each of the function's arguments, or none at all."""
-    aliases: tuple[str, ...] = ()
-    """Each is a group of argument positions that hold one variable, such as `0,3`."""
-    device: str = ""
-    """Where an op that names none runs, if a target is a GPU."""
-    executables: str = JAXLIB
-    """Whose XLA they are for. The rewrite does not depend on it."""
-    artifacts: tuple[str, ...] = ()
-    """The extra kinds to make with each executable. The rewrite does not depend on them."""
-    passes: tuple[str, ...] = ()
-    """Run in place of the form's own. Each is `name` or `name:parameter=value,...`."""
-    dump_passes: bool = False
-    """Keep the graph as it is before and after each pass."""
+    input_format: str = Option(
+        1,
+        "What the input is. A graph may be binary, text or JSON.",
+        choices=INPUT_FORMATS,
+        also_for=(INSPECT, EXTRACT),
+    ).default("graph_def")
+    fetches: tuple[str, ...] = Option(
+        2,
+        "A tensor to compute. With none, every sink is kept.",
+        "fetch",
+        "TENSOR",
+        also_for=(EXTRACT,),
+    ).default(())
+    feeds: tuple[str, ...] = Option(
+        3, "An input, such as x or x:0=float32[8,32].", "feed", "NAME[=SPEC]", also_for=(EXTRACT,)
+    ).default(())
+    keep: tuple[str, ...] = Option(
+        4, "A node to keep for its effects.", "keep", "NODE", also_for=(EXTRACT,)
+    ).default(())
+    form: str = Option(5, "How the rewritten graph calls its clusters.", choices=FORMS).default(
+        "launch"
+    )
+    targets: tuple[str, ...] = Option(
+        6,
+        "cpu (the default), cuda:sm_NN, or none, which lowers nothing.",
+        "target",
+        "TARGET",
+        also_for=(INSPECT,),
+    ).default(("cpu",))
+    """Here, `none` is the empty list."""
+    policy: str = Option(7, "Compile what pays, or all that is safe.", choices=POLICIES).default(
+        "fast"
+    )
+    semantics: str = Option(
+        8,
+        "Keep TensorFlow's checks and seeds, or act as jit_compile=True does.",
+        choices=SEMANTICS,
+        also_for=(INSPECT,),
+    ).default("tensorflow")
+    signature: str = Option(
+        9, "The signature of a MetaGraphDef or a SavedModel.", metavar="NAME", also_for=(EXTRACT,)
+    ).default("")
+    function: str = Option(
+        10, "A function of the library.", metavar="NAME", also_for=(INSPECT, EXTRACT)
+    ).default("")
+    args: tuple[str, ...] = Option(
+        11,
+        "The function's next argument, such as float32[8,32] or resource:float32[32,4].",
+        "arg",
+        "SPEC",
+        also_for=(INSPECT,),
+    ).default(())
+    aliases: tuple[str, ...] = Option(
+        12,
+        "Argument positions that hold one variable, such as 0,3.",
+        "alias",
+        "I,J",
+        also_for=(INSPECT,),
+    ).default(())
+    layout: str = Option(
+        13,
+        "How executables take their variables: as the cluster's binding says.",
+        choices=("plain",),
+    ).default("plain")
+    artifacts: tuple[str, ...] = Option(
+        14, "Something more to make with each executable.", "artifact", choices=EXTRAS
+    ).default(())
+    passes: tuple[str, ...] = Option(
+        15, "The next pass, in place of the form's own.", "pass", "NAME[:KEY=VALUE,...]"
+    ).default(())
+    dump_passes: bool = Option(16, "Keep the graph as it is before and after each pass.").default(
+        False
+    )
+    executables: str = Option(
+        17,
+        "Whose XLA they are for. With none, clusters are lowered and not compiled.",
+        choices=EXECUTABLES,
+    ).default(JAXLIB)
+    device: str = Option(
+        18, "With a GPU target, where an op that names no device runs, such as /device:GPU:1."
+    ).default("")
 
     def __post_init__(self) -> None:
-        check_choice("input format", self.input_format, INPUT_FORMATS)
-        check_choice("form", self.form, FORMS)
-        check_choice("policy", self.policy, POLICIES)
-        check_choice("semantics", self.semantics, SEMANTICS)
+        check_layout(self.layout)
         check_executables(self.executables, self.artifacts)
+        for name in ("input_format", "form", "policy", "semantics"):
+            check_choice(name.replace("_", " "), getattr(self, name), OPTIONS[name].choices)
         Device.parse(self.device)
         self.steps()
         self.feed_specs()
@@ -89,6 +164,23 @@ class Options:
                 )
             groups.append([int(position) for position in positions])
         return groups
+
+
+OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Options)}
+
+
+def options_of(call: str) -> tuple[str, ...]:
+    """The names of those that apply to it."""
+    return tuple(name for name, each in OPTIONS.items() if call in (COMPILE, *each.also_for))
+
+
+def check_layout(layout: str) -> None:
+    if layout == "stacked":
+        raise InvalidInput(
+            "This service no longer has the `stacked` layout that graphkiln 0.2 asks for. "
+            "Upgrade graphkiln where the client runs."
+        )
+    check_choice("layout", layout or "plain", ("plain",))
 
 
 def check_executables(executables: str, artifacts: tuple[str, ...]) -> None:

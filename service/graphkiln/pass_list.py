@@ -1,5 +1,6 @@
 """The passes that a request may name, and their order in each form. It imports none of them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,13 +10,16 @@ from graphkiln.errors import InvalidInput, quoted, suggestion
 MOST_PASSES = 64
 
 
+Argument = bool | int | str
+
+
 @dataclass(frozen=True)
 class Pass:
     entry: str
-    """A function of a `Unit` and of the parameters, as `module:function` under `graphkiln`."""
+    """As `module:function` under `graphkiln.passes`. It takes a `Unit` and the parameters."""
     summary: str
-    parameters: Mapping[str, str] = field(default_factory=dict)
-    """With their defaults."""
+    parameters: Mapping[str, Argument] = field(default_factory=dict)
+    """With their defaults, whose types are the parameters' own."""
     needs: tuple[str, ...] = ()
     """The passes that have to come earlier."""
     stage: str = "rewrite"
@@ -23,121 +27,138 @@ class Pass:
     keeps_facts: bool = False
     """It infers the nodes that it adds, so the graph need not be analysed again after it."""
 
+    @property
+    def function(self) -> str:
+        return f"graphkiln.passes.{self.entry}"
+
+    @property
+    def written_defaults(self) -> dict[str, str]:
+        return {
+            name: str(value).lower() if isinstance(value, bool) else str(value)
+            for name, value in self.parameters.items()
+        }
+
 
 PASSES = {
     "expand": Pass(
-        "pipeline.preparation:inline_calls",
+        "prepare.expand:expand",
         "Inlines calls, keeping the order that a call gives its effects.",
         stage="expand",
     ),
     "forward-handles": Pass(
-        "pipeline.preparation:read_handles_at_source",
+        "prepare.forward_handles:forward_handles",
         "Reads each variable's handle from its source.",
         needs=("expand",),
         stage="expand",
     ),
     "drop-checks": Pass(
-        "pipeline.preparation:drop_unwanted_checks",
+        "prepare.drop_checks:drop_checks",
         "Removes assertions under semantics=xla.",
         needs=("expand",),
         stage="expand",
     ),
     "fold": Pass(
-        "pipeline.preparation:fold_sizes",
+        "prepare.fold:fold",
         "Replaces fully known sizes by constants.",
         needs=("expand",),
         stage="infer",
         keeps_facts=True,
     ),
     "guards": Pass(
-        "pipeline.preparation:guard",
+        "prepare.guards:add_guards",
         "Adds the host checks that XLA's kernels leave out.",
         needs=("expand",),
         stage="check",
         keeps_facts=True,
     ),
     "cluster": Pass(
-        "pipeline.clusters:cluster",
+        "cluster.cluster:cluster",
         "Chooses clusters, lowers each, and replaces it by a compiled call.",
         needs=("expand", "forward-handles", "guards"),
         stage="cluster",
         keeps_facts=True,
     ),
     "clone-constants": Pass(
-        "passes.clone_constants:clone_constants",
+        "tf_compat.clone_constants:clone_constants",
         "Gives each reader of a small constant its own copy.",
     ),
     "scope-stages": Pass(
-        "passes.scope_stages:scope_stages",
+        "tf_compat.scope_stages:scope_stages",
         "Keeps the two sides of a Stage and an Unstage in different clusters.",
     ),
     "mark-for-compilation": Pass(
-        "passes.marking:mark_for_compilation",
+        "tf_compat.mark_for_compilation:mark_for_compilation",
         "Chooses clusters and only marks them, with _XlaCluster.",
-        {"min_size": "4", "max_size": "0", "global_jit": "true", "ops": ""}
-        | {"along_edges": "false", "resource_order": "false"},
+        {
+            "min_size": 4,
+            "max_size": 0,
+            "global_jit": True,
+            "ops": "",
+            "along_edges": False,
+            "resource_order": False,
+        },
     ),
     "increase-dynamism": Pass(
-        "passes.dynamic_slices:increase_dynamism",
+        "tf_compat.increase_dynamism:increase_dynamism",
         "Lets a marked Slice move without a new compile.",
     ),
     "decluster": Pass(
-        "passes.decluster:decluster",
+        "tf_compat.decluster:decluster",
         "Unmarks what would cost a recompile or a copy to the host.",
     ),
     "infer-shapes": Pass(
-        "passes.inferred_shapes:infer_shapes",
+        "tf_compat.infer_shapes:infer_shapes",
         "Stores each node's shapes in _xla_inferred_shapes.",
     ),
     "encapsulate": Pass(
-        "passes.group_functions:encapsulate_groups",
+        "tf_compat.encapsulate_groups:encapsulate_groups",
         "Moves each group of nodes with one value of an attribute into a function.",
-        {"attribute": "_encapsulate", "reuse": "false"},
+        {"attribute": "_encapsulate", "reuse": False},
     ),
     "encapsulate-clusters": Pass(
-        "pipeline.marked_clusters:encapsulate_clusters",
+        "tf_compat.encapsulate_clusters:encapsulate_clusters",
         "Replaces each _XlaCluster by a compiled call, and marks reference variables.",
         stage="cluster",
     ),
     "encapsulate-computations": Pass(
-        "passes.computations:encapsulate_computations",
+        "tf_compat.computations:encapsulate_computations",
         "Moves each _xla_compile_id into a function.",
     ),
     "launch-computations": Pass(
-        "passes.computations:launch_computations",
+        "tf_compat.computations:launch_computations",
         "Replaces each such call and its XlaClusterOutputs by an XlaLaunch.",
     ),
     "mark-outside": Pass(
-        "passes.outside.marking:mark_outside",
+        "host_compute.mark_outside:mark_outside",
         "Marks the ops of a cluster that XLA cannot compile with _xla_outside_compilation.",
-        {"soft": "true"},
+        {"soft": True},
     ),
     "extract-outside": Pass(
-        "pipeline.outside_clusters:extract_outside",
+        "host_compute.extract_outside:extract_outside",
         "Moves those ops to the host, behind XlaHostCompute and transfers.",
         {"cluster_attribute": "_xla", "cores": ""},
     ),
     "rearrange-arguments": Pass(
-        "passes.rearrange:rearrange_arguments",
+        "tf_compat.rearrange_arguments:rearrange_arguments",
         "Puts the resources of branches, loops and calls last, and removes their resource results.",
-        {"xla-only": "false"},
+        {"xla-only": False},
     ),
     "launch": Pass(
-        "passes.launch:build_launches",
+        "forms.launch:build_launches",
         "Replaces each compiled call by an XlaLaunch.",
         keeps_facts=True,
     ),
     "lazy": Pass(
-        "passes.lazy:build_xla_ops",
+        "forms.lazy:build_xla_ops",
         "Replaces each compiled call by _XlaCompile, _XlaRun and a fallback call.",
-        dict.fromkeys(("strict", "check-inputs", "check-outputs", "print"), "false"),
+        dict.fromkeys(("strict", "check-inputs", "check-outputs", "print"), False),
     ),
     "functions": Pass(
-        "passes.plain_calls:build_plain_calls",
+        "forms.functions:build_plain_calls",
         "Replaces each compiled call by a plain one.",
     ),
     "host-compute": Pass(
-        "pipeline.host_compute:build_host_compute",
+        "host_compute.form:build_host_compute",
         "Joins compiled calls and the host ops between them into whole clusters.",
         needs=("cluster",),
     ),
@@ -150,7 +171,8 @@ _AUTOMATIC = ("expand", "forward-handles", "drop-checks", "fold", "guards", "clu
 
 class Step(NamedTuple):
     name: str
-    arguments: dict[str, str]
+    arguments: dict[str, Argument]
+    """By the names that the pass's function gives them."""
 
 
 def steps_of(form: str, written: Sequence[str]) -> list[Step]:
@@ -180,7 +202,17 @@ def _parse(text: str) -> Step:
         if not sign or key not in known:
             takes = ", ".join(f"{each}=VALUE" for each in known) or "no parameters"
             raise InvalidInput(f"The pass {name} takes {takes}, not {quoted(argument)}.")
-        if known[key] in ("true", "false") and value not in ("true", "false"):
-            raise InvalidInput(f"The parameter {key} is true or false, not {quoted(value)}.")
-        arguments[key] = value
-    return Step(name, arguments)
+        arguments[key] = _typed(key, value, known[key])
+    return Step(name, {key.replace("-", "_"): value for key, value in arguments.items()})
+
+
+def _typed(key: str, text: str, default: Argument) -> Argument:
+    if isinstance(default, bool):
+        if text not in ("true", "false"):
+            raise InvalidInput(f"The parameter {key} is true or false, not {quoted(text)}.")
+        return text == "true"
+    if isinstance(default, int):
+        if not re.fullmatch(r"[0-9]{1,9}", text):
+            raise InvalidInput(f"The parameter {key} is a whole number, not {quoted(text)}.")
+        return int(text)
+    return text

@@ -7,10 +7,10 @@ import numpy as np
 from graphkiln.ir import protos
 from graphkiln.options import Options
 from graphkiln.specs import Spec
-from graphkiln.tf_bridge.runner import LoadedGraph, Raised, numpy_dtype
 from graphkiln.verify import comparison
 from graphkiln.verify.function_call import CALL, calling_graph
 from graphkiln.verify.graphs import GraphIndex
+from graphkiln.verify.reference_runtime.runner import LoadedGraph, Raised, numpy_dtype
 from graphkiln.verify.values import RANGES, Ranges, Values
 
 # Zero is the only index into an axis of one element.

@@ -10,8 +10,8 @@ import pytest
 import tensorflow as tf
 from google.protobuf import json_format
 
-from graphkiln.api.messages import options_message
 from graphkiln.ir import protos
+from graphkiln.service.messages import options_message
 from graphkiln.verify import comparison
 from graphkiln_client.v1 import kiln_pb2
 from tests.acceptance.plain_function import PlainFunction, outputs
@@ -20,6 +20,14 @@ from tests.support.device_code import cuda_architectures, is_for_cuda
 from tests.support.functions import function_request
 
 GPU = "cuda:sm_90"
+NO_WORK = {
+    "bigdl_consts.pbtxt",
+    "mlnet_dtypes.saved_model.pb",
+    "mlnet_strings.saved_model.pb",
+    "serving_counter.saved_model.pb",
+}
+"""The subjects in which XLA can compile nothing."""
+NO_GPU_WORK = NO_WORK | {"ngraph_axpy_int8.pbtxt"}
 
 
 def corpus_requests(entry):
@@ -40,7 +48,7 @@ def blob(server, digest):
     return server.rest.get(f"/v1/blobs/{digest}").raise_for_status().content
 
 
-def executables(server, requests, target):
+def executables(server, name, requests, target):
     """Yields (rewritten graph, cluster, executable) once for each distinct program."""
     seen = set()
     for data, options in requests:
@@ -61,8 +69,7 @@ def executables(server, requests, target):
             if cluster.binding.key not in seen:
                 seen.add(cluster.binding.key)
                 yield graph_def, cluster, blob(server, digests[cluster.name])
-    if not seen:
-        pytest.skip("the graph has no work for XLA")
+    assert bool(seen) == (name not in (NO_GPU_WORK if target == GPU else NO_WORK))
 
 
 @pytest.fixture(scope="module")
@@ -84,8 +91,8 @@ def run_elsewhere():
         yield run
 
 
-def check_cpu(server, run_elsewhere, requests):
-    for graph_def, cluster, executable in executables(server, requests, "cpu"):
+def check_cpu(server, run_elsewhere, name, requests):
+    for graph_def, cluster, executable in executables(server, name, requests, "cpu"):
         function = PlainFunction(graph_def, cluster)
         call = function.accepted_call()
         assert call, f"TensorFlow raises on every input tried for {cluster.name}"
@@ -109,28 +116,28 @@ def assert_same_output(function, call, position, expected, actual, name):
     )
 
 
-def check_gpu(server, requests):
-    compiled = [executable for _, _, executable in executables(server, requests, GPU)]
+def check_gpu(server, name, requests):
+    compiled = [executable for _, _, executable in executables(server, name, requests, GPU)]
     assert all(map(is_for_cuda, compiled))
     architectures = {each for executable in compiled for each in cuda_architectures(executable)}
-    assert architectures == {90}
+    assert architectures == ({90} if compiled else set())
 
 
 @pytest.mark.parametrize("entry", shared.corpus_entries())
 def test_corpus_executables_give_their_clusters_results(server, run_elsewhere, entry):
-    check_cpu(server, run_elsewhere, corpus_requests(entry))
+    check_cpu(server, run_elsewhere, entry["file"], corpus_requests(entry))
 
 
 @pytest.mark.parametrize("name", shared.case_names())
 def test_program_executables_give_their_clusters_results(server, run_elsewhere, name):
-    check_cpu(server, run_elsewhere, case_requests(name))
+    check_cpu(server, run_elsewhere, name, case_requests(name))
 
 
 @pytest.mark.parametrize("entry", shared.corpus_entries())
 def test_the_corpus_compiles_for_a_gpu(server, entry):
-    check_gpu(server, corpus_requests(entry))
+    check_gpu(server, entry["file"], corpus_requests(entry))
 
 
 @pytest.mark.parametrize("name", shared.case_names())
 def test_the_programs_compile_for_a_gpu(server, name):
-    check_gpu(server, case_requests(name))
+    check_gpu(server, name, case_requests(name))

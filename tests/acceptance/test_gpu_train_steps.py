@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras import layers
 
 from graphkiln.compiler.xla import compile_executable
-from graphkiln.pipeline import rewrite
+from graphkiln.rewrite import rewrite
 from tests.support.device_code import cuda_architectures, is_for_cuda
 from tests.support.functions import function_request
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from graphkiln.api.messages import options_message
+from graphkiln.service.messages import options_message
 from graphkiln_client.v1 import kiln_pb2
 from tests.support import shared
 from tests.support.functions import assert_close, assert_same_steps

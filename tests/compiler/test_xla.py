@@ -7,10 +7,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from graphkiln.compiler.builds import EXTRAS, Build, CompileError
+from graphkiln.compiler.builds import Build, CompileError
 from graphkiln.compiler.gpus import GPUS, read_card
 from graphkiln.compiler.xla import compile_ahead, compile_executable
 from graphkiln.errors import InvalidInput
+from graphkiln.options import EXTRAS
 from tests.support.device_code import cuda_architectures, is_for_cuda
 from tests.support.executables import CpuExecutable
 

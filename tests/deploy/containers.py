@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from graphkiln.api.settings import SchedulerSettings, Settings, WorkerSettings
 from graphkiln.cli.commands import graphkiln
+from graphkiln.settings import SchedulerSettings, Settings, WorkerSettings
 from tests.deploy.replay import stages_of
 from tests.support.programs import require
 

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from graphkiln.api.settings import Settings, flag_of
 from graphkiln.compiler.targets import TARGETS
+from graphkiln.settings import Settings, flag_of
 from tests.deploy.containers import (
     compose_config,
     compose_containers,

@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from graphkiln.compiler.xla import compile_executable
-from graphkiln.pipeline.lowering import specialize
-from graphkiln.pipeline.rewrite import rewrite
+from graphkiln.lowering import specialize
+from graphkiln.rewrite import rewrite
 from graphkiln_client._function.request import spec as spec_of
 from graphkiln_client.v1 import report_pb2
 from tests.edge_values.case import Variable

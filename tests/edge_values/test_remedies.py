@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from graphkiln.pipeline.rewrite import rewrite
+from graphkiln.rewrite import rewrite
 from tests.support.functions import assert_same_steps
 
 TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)

@@ -5,7 +5,7 @@ import linecache
 import pytest
 import tensorflow as tf
 
-from graphkiln.pipeline import rewrite
+from graphkiln.rewrite import rewrite
 from tests.support import shared
 from tests.support.functions import function_request
 

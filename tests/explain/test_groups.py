@@ -6,9 +6,9 @@ import pytest
 import tensorflow as tf
 
 from graphkiln.ir.debug_info import Frame
-from graphkiln.pipeline import rewrite
-from graphkiln.pipeline.groups import cures
-from graphkiln.pipeline.user_frames import user_frame
+from graphkiln.report import cures
+from graphkiln.report.source_lines import user_frame
+from graphkiln.rewrite import rewrite
 from tests.passes import pictures
 from tests.support import shared
 from tests.support.functions import function_request

@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 import graphkiln
-from graphkiln.pipeline import rewrite
-from graphkiln.pipeline.groups.cures import BY_CODE
+from graphkiln.report.cures import BY_CODE
+from graphkiln.rewrite import rewrite
 from tests.explain.test_groups import IDS, W, X, layers, report_of, roots
 from tests.support.functions import assert_same_steps
 from tests.support.graphs import graph_of, rewritten, v1

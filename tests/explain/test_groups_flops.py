@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from graphkiln.compiler.builds import Build
 from graphkiln.compiler.xla import compile_ahead
-from graphkiln.pipeline import rewrite
+from graphkiln.rewrite import rewrite
 from tests.explain.test_groups import W, X, layers, report_of
 from tests.support.functions import function_request
 

@@ -10,7 +10,7 @@ from google.protobuf import json_format, text_format
 from graphkiln.cli.commands import graphkiln
 from graphkiln.errors import InvalidInput
 from graphkiln.ir import protos
-from graphkiln.ir.files import parse
+from graphkiln.ir.serde.files import parse
 from graphkiln.options import INPUT_FORMATS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

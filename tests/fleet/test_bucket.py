@@ -12,20 +12,20 @@ from prometheus_client import CollectorRegistry
 
 from graphkiln.compiler.fingerprints import fingerprint
 from graphkiln.errors import JobError, NotFound
-from graphkiln.jobs import keys, notes, records, results
-from graphkiln.jobs.builder import Builder
-from graphkiln.jobs.cache import Cache
-from graphkiln.jobs.compilations import Compilations
-from graphkiln.jobs.engine import Offer
-from graphkiln.jobs.executables import Executables
-from graphkiln.jobs.hints import Hints
-from graphkiln.jobs.metrics import JobMetrics
-from graphkiln.jobs.routes import plan_routes
-from graphkiln.jobs.submission import Submission
 from graphkiln.options import Options
+from graphkiln.service import results, status_records
+from graphkiln.service.cache import Cache
+from graphkiln.service.compilations import Compilations
+from graphkiln.service.executables import Executables
+from graphkiln.service.plans import Submission
+from graphkiln.service.prefetch import Hints
+from graphkiln.service.routes import plan_routes
 from graphkiln.store import objects, sweeper
 from graphkiln.store.digests import digest_of
 from graphkiln.store.store import Place, Store, StoreUnavailable
+from graphkiln.tasks import keys, records
+from graphkiln.workers.engine import Offer
+from graphkiln.workers.metrics import TaskMetrics
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.fleet.s3 import running_s3
 from tests.service.graphs import layer
@@ -83,20 +83,21 @@ class Workers:
             await self.may_compile.wait()
             if self.compile_error:
                 raise self.compile_error
-        assert task.find(self.store) is None
+        store = self.store.for_tenant(task.tenant)
+        assert task.find(store) is None
         self.ran.append(task.kind)
-        record = await asyncio.to_thread(task.run, self.store, lambda stage: None)
-        assert task.find(self.store) is not None
+        record = await asyncio.to_thread(task.run, store, lambda stage: None)
+        assert task.find(store) is not None
         return record
 
 
 class Front:
     def __init__(self, store, workers, tenant):
         self.registry = CollectorRegistry()
-        shared = Cache(store, 1 << 30, workers, JobMetrics(self.registry), in_fleet=True)
+        shared = Cache(store, 1 << 30, workers, TaskMetrics(self.registry), in_fleet=True)
         cache = self.cache = shared.for_tenant(tenant)
         self.hints = Hints(cache)
-        self.compilations = Compilations(cache, Builder(cache, Executables(cache)), self.hints)
+        self.compilations = Compilations(cache, Executables(cache), self.hints)
 
     async def compile(self, graph, background=False, hint=""):
         with self.cache.store.scratch_file() as file:
@@ -142,9 +143,9 @@ def test_another_front_end_follows_a_compilation_and_then_has_a_hit(new_front, w
         workers.may_compile.clear()
         begun = await first.compile(layer(4), background=True, hint=KEY)
         watching = second.compilations.watch(begun.id)
-        assert (await anext(watching)).state in notes.UNFINISHED
+        assert (await anext(watching)).state in status_records.UNFINISHED
         (listed,) = (await second.compilations.latest()).compilations
-        assert (listed.id, listed.state in notes.UNFINISHED) == (begun.id, True)
+        assert (listed.id, listed.state in status_records.UNFINISHED) == (begun.id, True)
         workers.may_compile.set()
         made = await first.compile(layer(4))
         (listed,) = (await second.compilations.latest()).compilations
@@ -215,7 +216,7 @@ def test_the_work_of_a_silent_front_end_ends_in_a_retryable_error(new_front, wor
         first = new_front()
         workers.may_compile.clear()
         begun = await first.compile(layer(4), background=True)
-        monkeypatch.setattr(notes, "_LOST_AFTER_SECONDS", 0)
+        monkeypatch.setattr(status_records, "_LOST_AFTER_SECONDS", 0)
         lost = await new_front().compilations.get(begun.id)
         assert (lost.state, lost.error.code) == ("failed", "UNAVAILABLE")
         await first.compilations.close()

@@ -1,8 +1,8 @@
 import pytest
 
-from graphkiln.api.fleet.security import check_private, security_of
-from graphkiln.api.settings import SchedulerSettings, WorkerSettings
 from graphkiln.errors import InvalidInput
+from graphkiln.settings import SchedulerSettings, WorkerSettings
+from graphkiln.workers.dask.security import check_private, security_of
 from tests.fleet.running import certificates
 
 

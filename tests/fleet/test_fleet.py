@@ -5,18 +5,17 @@ import contextlib
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 from prometheus_client import CollectorRegistry
 
-from graphkiln.api.engines import make_engine
-from graphkiln.api.settings import Settings
 from graphkiln.errors import KilnError
-from graphkiln.jobs.engine import for_tenant
-from graphkiln.jobs.metrics import JobMetrics
-from tests.fleet.acts import KeyedAct
+from graphkiln.service.engines import make_engine
+from graphkiln.settings import Settings
+from graphkiln.workers.metrics import TaskMetrics
 from tests.fleet.load import Load, essence, fresh_sizes, over_grpc, over_rest
 from tests.fleet.running import (
     certificates,
@@ -29,7 +28,7 @@ from tests.fleet.running import (
 )
 from tests.service.graphs import two_clusters
 from tests.service.running import eventually, is_alive, thaw
-from tests.service.worker_tasks import begun
+from tests.service.worker_tasks import Act, begun
 from tests.support.jobs import result_of, start_job
 from tests.support.programs import require
 
@@ -131,7 +130,7 @@ def engines(fleet, tmp_path, monkeypatch):
 
     async def run(scenario):
         async with contextlib.AsyncExitStack() as stack:
-            pair = [make_engine(settings, JobMetrics(CollectorRegistry())) for _ in range(2)]
+            pair = [make_engine(settings, TaskMetrics(CollectorRegistry())) for _ in range(2)]
             for engine in pair:
                 engine.start()
                 stack.push_async_callback(engine.close)
@@ -153,18 +152,18 @@ def owner_of(slot, workers):
 
 def test_a_task_stops_when_the_last_front_end_gives_it_up(engines, tmp_path):
     async def scenario(first, second, cpu):
-        shared = KeyedAct("wait", tmp_path / "go")
+        shared = Act("wait", tmp_path / "go")
         leaving, slot = await begun(first, shared, cpu)
         staying = asyncio.create_task(second.run(shared, offer=cpu))
-        await until(lambda: second._engine._link.client.futures)
+        await until(lambda: second._engine._scheduler.client.futures)
         # Each front end's messages keep their order, so a later task's end shows their arrival.
-        await second.run(KeyedAct("nothing"))
+        await second.run(Act("nothing"))
         leaving.cancel()
-        await first.run(KeyedAct("nothing"))
+        await first.run(Act("nothing"))
         (tmp_path / "go").touch()
         assert int(await staying) == slot.pid
 
-        call, slot = await begun(first, KeyedAct("hang"), cpu)
+        call, slot = await begun(first, Act("hang"), cpu)
         call.cancel()
         await until(lambda: not is_alive(slot))
 
@@ -173,8 +172,8 @@ def test_a_task_stops_when_the_last_front_end_gives_it_up(engines, tmp_path):
 
 def test_tenants_share_no_task(engines, tmp_path):
     async def scenario(first, second, cpu):
-        task = KeyedAct("wait", tmp_path / "go")
-        calls = [(await begun(for_tenant(first, name), task, cpu))[0] for name in ("a", "b")]
+        task = Act("wait", tmp_path / "go")
+        calls = [(await begun(first, replace(task, tenant=name), cpu))[0] for name in "ab"]
         (tmp_path / "go").touch()
         assert len(set(await asyncio.gather(*calls))) == 2
 
@@ -184,7 +183,7 @@ def test_tenants_share_no_task(engines, tmp_path):
 def test_a_task_that_keeps_crashing_is_refused_to_every_front_end(fleet, engines):
     async def scenario(first, second, cpu):
         crashes = fleet.total("worker_restarts_total", cause="crash")
-        task = KeyedAct("segfault")
+        task = Act("segfault")
         for engine in (first, second):
             with pytest.raises(KilnError, match=r"signal 11.*ended 3 workers") as refusal:
                 await engine.run(task, offer=cpu)
@@ -199,7 +198,7 @@ def test_a_task_follows_dying_workers_until_it_has_ended_three(fleet, engines):
 
     async def scenario(first, second, cpu):
         await until(lambda: first.offers[0].workers == 3)
-        task, stages = KeyedAct("hang"), asyncio.Queue()
+        task, stages = Act("hang"), asyncio.Queue()
         call = asyncio.create_task(first.run(task, stages.put_nowait, cpu))
         for _ in range(3):
             while not (stage := await stages.get()).startswith("hang"):
@@ -219,12 +218,12 @@ def test_a_task_follows_dying_workers_until_it_has_ended_three(fleet, engines):
 
 def test_sigterm_lets_a_worker_finish_and_gives_it_nothing_new(fleet, engines, tmp_path):
     async def scenario(first, second, cpu):
-        call, slot = await begun(first, KeyedAct("wait", tmp_path / "go"), cpu)
+        call, slot = await begun(first, Act("wait", tmp_path / "go"), cpu)
         worker = owner_of(slot, fleet.compilers)
         worker.process.terminate()
         await until(lambda: first.offers[0].workers == 1)
         assert get(worker, "/readyz").status_code == 503
-        assert int(await first.run(KeyedAct("nothing"), offer=cpu)) != slot.pid
+        assert int(await first.run(Act("nothing"), offer=cpu)) != slot.pid
         (tmp_path / "go").touch()
         assert int(await call) == slot.pid
         assert await asyncio.to_thread(worker.process.wait) == 0

@@ -11,56 +11,63 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from graphkiln.errors import KilnError
-from graphkiln.jobs.admission import BoundedEngine, one_request
-from graphkiln.jobs.failures import Overloaded
-from graphkiln.jobs.local_engine import LocalEngine
-from graphkiln.jobs.memory import usable_memory_bytes
-from graphkiln.jobs.metrics import JobMetrics
-from graphkiln.jobs.worker import Limits
-from graphkiln.store.store import Place
-from tests.fleet.acts import KeyedAct
-from tests.service.worker_tasks import begun
+from graphkiln.machine.memory import usable_memory_bytes
+from graphkiln.service.cache import Cache
+from graphkiln.settings import Limits
+from graphkiln.store.store import Place, Store
+from graphkiln.tasks.failures import Overloaded
+from graphkiln.workers.local_engine import LocalEngine
+from graphkiln.workers.metrics import TaskMetrics
+from graphkiln.workers.queue_limit import Ticket
+from tests.service.worker_tasks import Act
 
 
 @contextlib.asynccontextmanager
-async def engine_of(cache_dir, memory_mib=300):
-    """Has one slot and room for one more task. Also yields a reader of its counters."""
+async def engine_of(cache_dir, memory_mib=1024):
+    """Has one slot. Also yields a reader of its counters."""
     registry = CollectorRegistry()
-    metrics = JobMetrics(registry)
+    metrics = TaskMetrics(registry)
     limits = Limits(300, memory_mib << 20)
-    local = LocalEngine(1, Place(cache_dir), limits, metrics, preload=[KeyedAct.__module__])
+    local = LocalEngine(1, Place(cache_dir), limits, metrics, preload=[Act.__module__])
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(local.close)
         yield (
-            BoundedEngine(local, 1, metrics),
+            local,
             lambda name: registry.get_sample_value(f"graphkiln_{name}_total"),
         )
 
 
 def test_a_full_queue_refuses_new_requests_but_not_an_admitted_ones_tasks(tmp_path):
     async def scenario():
-        async with engine_of(tmp_path) as (engine, count):
-            with one_request():
-                first, _ = await begun(engine, KeyedAct("wait", tmp_path / "go"))
-                rest = [asyncio.create_task(engine.run(KeyedAct("nothing"))) for _ in range(4)]
-            await asyncio.sleep(0)
-            with one_request(), pytest.raises(Overloaded) as refusal:
-                await engine.run(KeyedAct("nothing"))
+        registry = CollectorRegistry()
+        async with engine_of(tmp_path) as (engine, _):
+            cache = Cache(Store(tmp_path), 1 << 30, engine, TaskMetrics(registry), max_queue=1)
+            ticket, stages = Ticket(), asyncio.Queue()
+            admitted = [
+                asyncio.create_task(
+                    cache.run(Act("wait", tmp_path / "go"), ticket, None, stages.put_nowait)
+                )
+                for _ in range(5)
+            ]
+            while not (await stages.get()).startswith("wait"):
+                continue
+            with pytest.raises(Overloaded) as refusal:
+                await cache.run(Act("nothing"), Ticket())
             assert 1 <= refusal.value.retry_seconds <= 60
             (tmp_path / "go").touch()
-            await asyncio.gather(first, *rest)
-            assert await engine.run(KeyedAct("nothing"))
-            assert count("rejected_tasks") == 1
+            await asyncio.gather(*admitted)
+            assert await cache.run(Act("nothing"), Ticket())
+            assert registry.get_sample_value("graphkiln_rejected_tasks_total") == 1
 
     asyncio.run(scenario())
 
 
 def test_a_crash_is_retried_and_a_third_is_remembered_for_a_while(tmp_path, monkeypatch):
-    task = KeyedAct("abort")
+    task = Act("abort")
 
     async def scenario():
         async with engine_of(tmp_path) as (engine, count):
-            assert await engine.run(KeyedAct("crash once", tmp_path / "crashed"))
+            assert await engine.run(Act("crash once", tmp_path / "crashed"))
             with pytest.raises(KilnError, match=r"signal 6.*ended 3 workers.*15 min"):
                 await engine.run(task)
             assert (count("task_retries"), count("refused_graphs")) == (3, 1)
@@ -70,24 +77,24 @@ def test_a_crash_is_retried_and_a_third_is_remembered_for_a_while(tmp_path, monk
             assert count("task_retries") == 0
             now = time.time
             monkeypatch.setattr(time, "time", lambda: now() + 901)
-            assert await engine.run(KeyedAct("nothing", key=task.key))
+            assert await engine.run(Act("nothing", unique=task.unique))
 
     asyncio.run(scenario())
 
 
 def test_passing_a_limit_is_not_retried_and_raising_it_lifts_the_refusal(tmp_path):
-    task = KeyedAct("hoard")
+    task = Act("hoard")
 
     async def scenario():
         codes = []
         async with engine_of(tmp_path) as (engine, _):
             for _ in range(3):
-                with pytest.raises(KilnError, match="300 MiB") as failure:
+                with pytest.raises(KilnError, match="1024 MiB") as failure:
                     await engine.run(task)
                 codes.append(failure.value.code)
         assert codes == ["RESOURCE_EXHAUSTED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION"]
-        async with engine_of(tmp_path, memory_mib=1000) as (engine, _):
-            assert await engine.run(KeyedAct("nothing", key=task.key))
+        async with engine_of(tmp_path, memory_mib=1100) as (engine, _):
+            assert await engine.run(Act("nothing", unique=task.unique))
 
     asyncio.run(scenario())
 

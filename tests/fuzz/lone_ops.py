@@ -4,8 +4,8 @@ import math
 import random
 
 from graphkiln import dtypes
-from graphkiln.ir import attrs, ops, protos
-from graphkiln.ir.node_lists import add_node
+from graphkiln.ir import attrs, op_defs, protos
+from graphkiln.ir.serde.node_lists import add_node
 from graphkiln.ir.values import Value
 from graphkiln.options import Options
 from graphkiln.tf_bridge.definitions import op_registry
@@ -23,7 +23,7 @@ def lone_op(names, number):
         for attr in definition.attr
         if not attr.HasField("default_value") or rng.random() < 0.3
     }
-    signature = ops.resolve(definition, given)
+    signature = op_defs.resolve(definition, given)
     graph, usual = protos.GraphDef(versions={"producer": 2000}), _shape(rng)
     for index, dtype in enumerate(signature.input_dtypes):
         _add_input(rng, graph, f"in{index}", dtype, usual)

@@ -10,7 +10,7 @@ from google.protobuf import text_format
 
 from graphkiln.ir import protos
 from graphkiln.options import Options
-from graphkiln.pipeline import rewrite
+from graphkiln.rewrite import rewrite
 from tests.fuzz.mutation import Seed
 from tests.properties.programs import SHAPE, Program
 from tests.service.graphs import two_clusters

@@ -2,7 +2,8 @@
 
 from graphkiln.inspection.extraction import extract_function
 from graphkiln.inspection.function import inspect_function
-from graphkiln.pipeline import rewrite, specialize
+from graphkiln.lowering import specialize
+from graphkiln.rewrite import rewrite
 
 
 def send(request):

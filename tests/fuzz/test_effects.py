@@ -11,13 +11,14 @@ from graphkiln import dtypes
 from graphkiln.errors import InvalidInput
 from graphkiln.inspection.function import inspect_function
 from graphkiln.ir import protos
-from graphkiln.ir.node_lists import add_node
+from graphkiln.ir.serde.node_lists import add_node
+from graphkiln.lowering import specialize
+from graphkiln.ops.registry import LOWERED
 from graphkiln.options import Options
 from graphkiln.pass_list import FORMS
-from graphkiln.pipeline import rewrite, specialize
+from graphkiln.rewrite import rewrite
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge import definitions, evaluation, lowering, mlir
-from graphkiln.tf_bridge.allowed_ops import ALLOWED_OPS
 from tests.fuzz.effects import EFFECTS, Tripwires, graph_with
 from tests.fuzz.uploads import FUNCTION, GRAPH, blob, like_a_cluster
 from tests.service.graphs import layer, node, placeholder
@@ -183,8 +184,8 @@ def test_an_uploaded_branch_cannot_take_the_name_of_another():
 
 def test_each_xla_kernel_is_allowed_or_left_out_for_a_reason():
     kernels, registry = set(definitions.xla_kernels()), definitions.op_registry()
-    assert evaluation.EVALUATED <= ALLOWED_OPS <= kernels
-    assert kernels - ALLOWED_OPS - registry.take_functions == {
+    assert evaluation.EVALUATED <= LOWERED <= kernels
+    assert kernels - LOWERED - registry.take_functions == {
         *("XlaCustomCall", "XlaCustomCallV2", "XlaSend", "XlaRecv"),
         *("_Arg", "_Retval", "_XlaAotOnlyVarHandleOp"),
     }

@@ -6,11 +6,12 @@ import tensorflow as tf
 from graphkiln.compiler.gpus import GPUS, read_card
 from graphkiln.errors import InvalidInput
 from graphkiln.inspection.function import inspect_function
+from graphkiln.lowering import specialize
 from graphkiln.options import Options
-from graphkiln.pipeline import growth, rewrite, specialize
+from graphkiln.rewrite import rewrite
 from tests.fuzz.texts import attr, constant
 from tests.fuzz.uploads import FUNCTION, blob, like_a_cluster
-from tests.pipeline.test_bad_input import calling, function
+from tests.rewrite.test_bad_input import calling, function
 from tests.service.graphs import FLOAT, layer, node, placeholder
 from tests.support.graphs import graph_of, members, reasons, rewritten, v1
 
@@ -121,7 +122,7 @@ def test_a_large_model_compiles_whole():
 
 
 def test_a_list_of_passes_cannot_grow_a_graph_without_end(monkeypatch):
-    monkeypatch.setattr(growth, "ALLOWANCE", 0)
+    monkeypatch.setattr("graphkiln.passes.manager.ALLOWANCE", 0)
     once = ("expand", "forward-handles", "guards", "cluster", "lazy")
     rewrite(layer(2), Options(passes=once, targets=(), policy="all"))
     with pytest.raises(InvalidInput, match="has grown past"):
@@ -135,7 +136,7 @@ def test_a_gpu_has_warps(warp):
 
 
 def test_dumps_have_a_limit_together(monkeypatch):
-    monkeypatch.setattr(growth, "MAX_DUMPED_BYTES", 2000)
+    monkeypatch.setattr("graphkiln.rewrite.MAX_DUMPED_BYTES", 2000)
     rewrite(layer(2), Options(passes=("expand",), dump_passes=True))
     with pytest.raises(InvalidInput, match="The dumps pass"):
         rewrite(layer(2), Options(passes=("expand",) * 64, dump_passes=True))

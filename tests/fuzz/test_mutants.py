@@ -6,9 +6,9 @@ import os
 import pytest
 
 from graphkiln.errors import InvalidInput, NotFound
+from graphkiln.ops.registry import LOWERED
 from graphkiln.options import Options
-from graphkiln.pipeline import rewrite
-from graphkiln.tf_bridge.allowed_ops import ALLOWED_OPS
+from graphkiln.rewrite import rewrite
 from graphkiln_client.v1 import kiln_pb2
 from tests.fuzz.lone_ops import lone_op
 from tests.fuzz.mutation import mutant
@@ -40,7 +40,7 @@ def test_mutants_cause_no_internal_error(seeds):
 
 
 def test_senseless_ops_cause_no_internal_error():
-    names = sorted(ALLOWED_OPS)
+    names = sorted(LOWERED)
     assert accepted(lone_op(names, 7 * number) for number in range(COUNT)) > COUNT / 2
 
 

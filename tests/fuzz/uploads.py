@@ -2,7 +2,7 @@
 
 from graphkiln.inspection.extraction import extract_function
 from graphkiln.ir import protos
-from graphkiln.ir.exporter import content_name
+from graphkiln.ir.serde.exporter import content_name
 from graphkiln.options import Options
 
 GRAPH = Options(fetches=("y",), semantics="xla", policy="all")

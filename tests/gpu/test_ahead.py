@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from graphkiln.compiler import xla
-from graphkiln.jobs.devices import find_devices
+from graphkiln.machine.gpus import find_devices
 from tests.compiler.random_convolutions import random_convolution
 from tests.support.executables import CpuExecutable
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from graphkiln.jobs.devices import find_devices
+from graphkiln.machine.gpus import find_devices
 from tests.service.stand_in_gpu import compilers
 
 DEVICES = find_devices()[:1]

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry
 
 from graphkiln.api.metrics import CallMetrics
 from graphkiln.errors import JobError
-from graphkiln.jobs.metrics import JobMetrics, register_process_metrics
+from graphkiln.workers.metrics import TaskMetrics, register_process_metrics
 from graphkiln_client.v1 import kiln_pb2
 from tests.monitoring import files
 
@@ -40,7 +40,7 @@ def test_a_rewrite_counts_its_times_and_ops_under_bounded_labels(registry):
     made.report.compiled_op_count = 7
     for code in ("string", "string", "guard", "mine"):
         made.report.host_ops.add(node="secret", op="Secret", code=code)
-    JobMetrics(registry).observe_task("rewrite", made.SerializeToString())
+    TaskMetrics(registry).observe_task("rewrite", made.SerializeToString())
     assert counted(registry, "stage_seconds_sum") == {"lower": 2, "write": 0.5, "other": 1}
     assert counted(registry, "pass_seconds_sum") == {"read": 0.25, "fold": 3, "other": 4}
     assert counted(registry, "compiled_ops_total") == {"": 7}
@@ -49,7 +49,7 @@ def test_a_rewrite_counts_its_times_and_ops_under_bounded_labels(registry):
 
 
 def test_only_tasks_that_make_an_executable_count_as_compiles(registry):
-    metrics = JobMetrics(registry)
+    metrics = TaskMetrics(registry)
     for kind in ("compile", "autotune", "specialize", "print", "stage"):
         metrics.observe_task(kind, b"{}")
     assert values(registry, "xla_compiles_total") == {"": 2}
@@ -59,12 +59,12 @@ def test_every_documented_host_reason_starts_at_zero(registry):
     section = (files.ROOT / "docs/reasons.md").read_text().split("## Codes")[1]
     cells = re.findall(r"^\| (`.*?) \|", section.split("\n## ")[0], re.MULTILINE)
     documented = re.findall(r"`(\w+)`", " ".join(cells))
-    JobMetrics(registry)
+    TaskMetrics(registry)
     assert values(registry, "host_ops_total") == dict.fromkeys([*documented, "other"], 0)
 
 
 def test_the_docs_list_every_metric(registry):
-    JobMetrics(registry)
+    TaskMetrics(registry)
     CallMetrics(registry)
     docs = (files.ROOT / "docs/monitoring.md").read_text()
     for family in registry.collect():
@@ -111,7 +111,7 @@ def test_a_bare_worker_without_a_gpu_serves_metrics_and_logs():
 import sys
 sys.modules.update(dict.fromkeys(["tensorflow", "fastapi", "pydantic", "pynvml"]))
 import prometheus_client, graphkiln.logs
-from graphkiln.jobs.metrics import register_process_metrics
+from graphkiln.workers.metrics import register_process_metrics
 registry = prometheus_client.CollectorRegistry()
 register_process_metrics(registry, [])
 print(prometheus_client.generate_latest(registry).decode())

@@ -29,7 +29,8 @@ def page(chromium, refusals):
         context.set_default_timeout(_PATIENCE_MILLISECONDS)
         page = context.new_page()
         messages, requests = [], []
-        page.on("console", lambda message: messages.append(message.text))
+        # The full Chromium also gives hints on style, at the level `verbose`.
+        page.on("console", lambda each: each.type == "verbose" or messages.append(each.text))
         page.on("pageerror", lambda error: messages.append(error.stack))
         page.on("request", lambda request: requests.append(request.url))
         yield page

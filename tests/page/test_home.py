@@ -9,10 +9,10 @@ from playwright.sync_api import expect
 
 from graphkiln.cli.request import input_format_of
 from graphkiln.errors import InvalidInput
-from graphkiln.ir.graph import Graph
-from graphkiln.options import INPUT_FORMATS, POLICIES, SEMANTICS, Options
+from graphkiln.options import INPUT_FORMATS, Options
 from graphkiln.pass_list import FORMS
-from graphkiln.pipeline import growth
+from graphkiln.rewrite import rewrite
+from graphkiln_client._shared.choices import POLICIES, SEMANTICS
 from tests.page import browser
 from tests.service.graphs import layer, node, placeholder, two_clusters, unique
 from tests.service.running import running_server
@@ -118,9 +118,9 @@ def test_cancelling_says_when_queued_work_is_still_wanted(page, server):
 
 def test_dumps_that_are_too_large_are_left_out(page, server, monkeypatch):
     # A real refusal takes a gibibyte, so only its words are real.
-    monkeypatch.setattr(growth, "MAX_DUMPED_BYTES", 0)
+    monkeypatch.setattr("graphkiln.rewrite.MAX_DUMPED_BYTES", 0)
     with pytest.raises(InvalidInput) as refusal:
-        growth.Growth(Graph([])).count_dump(b"x")
+        rewrite(layer(2), Options(dump_passes=True))
     failed = {"id": "0" * 64, "state": "failed", "error": {"message": str(refusal.value)}}
     page.route(re.compile("dump_passes|0{64}"), lambda route: route.fulfill(json=failed))
     page.goto(server.http)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphkiln.tf_bridge.runner import LoadedGraph, Raised
+from graphkiln.verify.reference_runtime.runner import LoadedGraph, Raised
 from tests.passes import pictures
 
 MARK = "_xla_outside_compilation"

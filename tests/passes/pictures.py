@@ -20,10 +20,10 @@ import textwrap
 import numpy as np
 
 from graphkiln import dtypes
-from graphkiln.ir import attrs, ops, protos
+from graphkiln.ir import attrs, op_defs, protos
 from graphkiln.ir.values import Value
 from graphkiln.options import Options
-from graphkiln.pipeline import rewrite
+from graphkiln.rewrite import rewrite
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge.definitions import op_registry
 
@@ -193,7 +193,7 @@ def _fill(node_def, given, literal, types, signatures):
             implied.setdefault(each.name, dtypes.FLOAT32)
     encoded = {key: attrs.encode(kinds[key], each) for key, each in implied.items() if key in kinds}
     encoded |= {key: _encode(kinds.get(key), value) for key, value in given.items()}
-    resolved = ops.resolve(op, encoded)
+    resolved = op_defs.resolve(op, encoded)
     attrs.to_proto(resolved.attrs, node_def.attr)
     return resolved
 
@@ -270,7 +270,7 @@ def _plain_reference(result, name):
             return reference
         node_def = by_name[source]
         op = signatures.get(node_def.op) or op_registry()[node_def.op]
-        index = ops.resolve(op, attrs.from_proto(node_def.attr)).ports.index(port)
+        index = op_defs.resolve(op, attrs.from_proto(node_def.attr)).ports.index(port)
         return f"{source}:{index}" if index else source
 
     return plain

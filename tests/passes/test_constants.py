@@ -4,9 +4,9 @@ import pytest
 
 from graphkiln.analysis import constants
 from graphkiln.errors import InvalidInput
-from graphkiln.ir.files import read_input
+from graphkiln.ir.serde.files import read_input
 from graphkiln.options import Options
-from graphkiln.pipeline.rewrite import read_work
+from graphkiln.rewrite import read_unit
 from tests.passes import pictures
 
 RESHAPE = """
@@ -26,7 +26,7 @@ def idle(t, s: int32, u: int32) -> (t, s, negated)
 def main_of(picture):
     options = Options(function="main", targets=())
     request = read_input(pictures.graph(picture).SerializeToString(), options)
-    return read_work(request, options)[0].graph
+    return read_unit(request, options)[0].graph
 
 
 def needed(picture):

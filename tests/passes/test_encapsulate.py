@@ -5,11 +5,11 @@ import pytest
 
 from graphkiln.errors import InvalidInput
 from graphkiln.ir import attrs, protos
-from graphkiln.ir.exporter import Exporter
-from graphkiln.ir.files import read_input
+from graphkiln.ir.serde.exporter import Exporter
+from graphkiln.ir.serde.files import read_input
 from graphkiln.options import Options
 from graphkiln.passes.encapsulate import encapsulate_subgraphs
-from graphkiln.pipeline.rewrite import read_work
+from graphkiln.rewrite import read_unit
 from tests.passes import pictures
 from tests.passes.pictures import function, functions, lines, nodes, run, signature
 from tests.support.graphs import assert_same_run
@@ -255,7 +255,7 @@ def test_a_hook_reorders_and_renames():
         call.op, call.attrs = "G", {"_seen": attrs.encode("bool", True)}
 
     graph = pictures.graph(picture)
-    work, _ = read_work(read_input(graph.SerializeToString(), Options()), Options())
+    work, _ = read_unit(read_input(graph.SerializeToString(), Options()), Options())
     encapsulate_subgraphs(work.graph, "_g", work.importer, hook)
     result = protos.serialize(Exporter().graph_def(work.graph, work.importer.library))
     assert nodes(result, "_seen") >= lines("F = G(y, x) _seen=true; out = Sub(F:1, F)")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from graphkiln.pipeline import rewrite
+from graphkiln.rewrite import rewrite
 from tests.passes import pictures
 from tests.support.functions import assert_close, function_request, load_function
 from tests.support.graphs import graph_of, rewritten, session

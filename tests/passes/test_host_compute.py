@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from graphkiln import lowering
 from graphkiln.ir import protos
-from graphkiln.pipeline import lowering
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge.lowering import LoweringError
 from tests.passes import pictures

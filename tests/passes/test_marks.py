@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from graphkiln.pipeline import rewrite
+from graphkiln.rewrite import rewrite
 from tests.passes import pictures
 from tests.passes.pictures import nodes, run
 from tests.support.functions import assert_close, assert_same_steps

@@ -2,7 +2,7 @@
 
 import pytest
 
-from graphkiln.pipeline import rewrite
+from graphkiln.rewrite import rewrite
 from tests.properties.functions import RandomFunction
 from tests.support import forms
 from tests.support.functions import assert_same_steps

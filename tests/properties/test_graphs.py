@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from graphkiln.options import Options
-from graphkiln.pipeline import rewrite
+from graphkiln.rewrite import rewrite
 from tests.properties.programs import SHAPE, Program
 from tests.support import forms
 from tests.support.functions import assert_close

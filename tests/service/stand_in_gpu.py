@@ -9,23 +9,24 @@ import sys
 from prometheus_client import CollectorRegistry
 
 from graphkiln.compiler.builds import Compiled
-from graphkiln.jobs import tasks
-from graphkiln.jobs.cache import Cache
-from graphkiln.jobs.devices import Device
-from graphkiln.jobs.executables import Executables, Order
-from graphkiln.jobs.local_engine import LocalEngine
-from graphkiln.jobs.metrics import JobMetrics
-from graphkiln.jobs.programs import Program
-from graphkiln.jobs.routes import plan_routes
-from graphkiln.jobs.worker import Limits
+from graphkiln.machine.gpus import InstalledGpu
+from graphkiln.service.cache import Cache
+from graphkiln.service.executables import Executables, Order
+from graphkiln.service.programs import Program
+from graphkiln.service.routes import plan_routes
+from graphkiln.settings import Limits
 from graphkiln.store.store import Store
+from graphkiln.tasks.compile import AutotuneCluster
+from graphkiln.workers.local_engine import LocalEngine
+from graphkiln.workers.metrics import TaskMetrics
+from graphkiln.workers.queue_limit import Ticket
 from graphkiln_client.v1 import kiln_pb2 as pb
 from graphkiln_client.v1.report_pb2 import Binding
 
-ABSENT_GPU = Device("GPU-00000000-absent", "NVIDIA H100 80GB HBM3", "cuda:sm_90")
+ABSENT_GPU = InstalledGpu("GPU-00000000-absent", "NVIDIA H100 80GB HBM3", "cuda:sm_90")
 
 
-class PretendToAutotune(tasks.AutotuneCluster):
+class PretendToAutotune(AutotuneCluster):
     """The real task around a compiler whose executable tells, in JSON, what its process saw."""
 
     def compile(self, store, stablehlo, build):
@@ -63,7 +64,7 @@ class Compilers:
         (route,) = plan_routes(self.engine.offers, "jaxlib", [target], pb.Job(gpu=gpu))
         digest = self.store.put_blob(stablehlo)
         program = Program("", digest, Binding(key=digest), in_place=False)
-        return await self.executables.get(Order(program, route, extras))
+        return await self.executables.get(Order(program, route, extras), Ticket())
 
     def read(self, products, kind="executable"):
         return self.store.read_blob(products.digests[kind])
@@ -75,7 +76,7 @@ class Compilers:
 @contextlib.asynccontextmanager
 async def compilers(cache_dir, devices, memory_fraction=0.25):
     registry = CollectorRegistry()
-    metrics = JobMetrics(registry)
+    metrics = TaskMetrics(registry)
     limits = Limits(300, 32 << 30, memory_fraction)
     store = Store(cache_dir)
     engine = LocalEngine(1, store.place, limits, metrics, devices=devices, preload=())

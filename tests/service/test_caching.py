@@ -110,7 +110,7 @@ def test_a_failed_executable_spares_the_request_and_is_tried_again(server):
 def test_a_change_to_the_source_changes_the_request_key(tmp_path):
     shutil.copytree(Path(graphkiln.__file__).parent, tmp_path / "graphkiln")
     script = (
-        "from graphkiln.jobs.keys import Submission, plan_of;"
+        "from graphkiln.service.plans import Submission, plan_of;"
         "from graphkiln.options import Options; print(plan_of(Submission('', Options())).key)"
     )
 

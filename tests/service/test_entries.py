@@ -7,15 +7,15 @@ import grpc
 import pytest
 from prometheus_client import CollectorRegistry
 
-from graphkiln.entries.installations import Installation, find_installations
 from graphkiln.errors import InvalidInput
-from graphkiln.jobs.devices import Device
-from graphkiln.jobs.engine import Offer
-from graphkiln.jobs.local_engine import LocalEngine
-from graphkiln.jobs.metrics import JobMetrics
-from graphkiln.jobs.routes import Mismatch, plan_routes
-from graphkiln.jobs.worker import Limits
+from graphkiln.machine.gpus import InstalledGpu
+from graphkiln.machine.installations import Installation, find_installations
+from graphkiln.service.routes import Mismatch, plan_routes
+from graphkiln.settings import Limits
 from graphkiln.store.store import Place
+from graphkiln.workers.engine import Offer
+from graphkiln.workers.local_engine import LocalEngine
+from graphkiln.workers.metrics import TaskMetrics
 from graphkiln_client._shared.environments import Environment
 from graphkiln_client._shared.processor import as_lines
 from graphkiln_client.v1 import kiln_pb2 as pb
@@ -80,8 +80,8 @@ def test_only_a_tensorflow_with_cuda_is_offered_for_a_card(tmp_path):
             1,
             Place(tmp_path),
             Limits(1, 1),
-            JobMetrics(CollectorRegistry()),
-            devices=[Device("GPU-0", "H100", SM_90, autotunes=False)],
+            TaskMetrics(CollectorRegistry()),
+            devices=[InstalledGpu("GPU-0", "H100", SM_90, autotunes=False)],
             installations=[Installation("a", "2.22.0", False), Installation("b", "2.20.0", True)],
         )
         await engine.close()

@@ -6,16 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from graphkiln.api import engines
-from graphkiln.api.service import Service, in_thread
-from graphkiln.api.settings import Settings
 from graphkiln.compiler.gpus import GPUS
 from graphkiln.errors import InvalidInput
-from graphkiln.jobs import tasks
-from graphkiln.jobs.devices import Device, choose_devices
-from graphkiln.jobs.tunings import Tunings
+from graphkiln.machine.gpus import InstalledGpu, choose_devices
 from graphkiln.options import Options
+from graphkiln.service import engines
+from graphkiln.service.service import Service, in_thread
+from graphkiln.settings import Settings
 from graphkiln.store.store import Store
+from graphkiln.tasks.tunings import Tunings
 from tests.service.graphs import layer
 from tests.service.stand_in_gpu import ABSENT_GPU, PretendToAutotune, compilers
 from tests.support.device_code import cuda_architectures
@@ -36,7 +35,7 @@ def program(size, remark=""):
 
 @pytest.fixture
 def pretending(monkeypatch):
-    monkeypatch.setattr(tasks, "AutotuneCluster", PretendToAutotune)
+    monkeypatch.setattr("graphkiln.tasks.compile.AutotuneCluster", PretendToAutotune)
 
 
 def test_only_the_gpus_own_target_and_card_go_to_it(tmp_path, pretending):
@@ -160,7 +159,7 @@ def test_workers_share_each_tuning_once_and_only_with_their_own_kind(tmp_path):
     ],
 )
 def test_devices_are_chosen_among_the_visible_ones(visible, wanted, chosen):
-    installed = [Device(f"GPU-{name}1", name, SM_90) for name in "abc"]
+    installed = [InstalledGpu(f"GPU-{name}1", name, SM_90) for name in "abc"]
     assert "".join(each.name for each in choose_devices(installed, visible, wanted)) == chosen
 
 

@@ -4,11 +4,11 @@ import uuid
 import grpc
 import pytest
 
-from graphkiln.api.service import Service
-from graphkiln.api.settings import Settings
 from graphkiln.ir import protos
-from graphkiln.jobs import keys
+from graphkiln.service.service import Service
+from graphkiln.settings import Settings
 from graphkiln.store.digests import digest_of
+from graphkiln.tasks import keys
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.service.graphs import layer, two_clusters, unique
 from tests.service.running import eventually, running_server

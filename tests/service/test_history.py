@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from graphkiln.jobs import records
-from graphkiln.jobs.history import MOST_LISTED, History
+from graphkiln.service.history import MOST_LISTED, History
 from graphkiln.store.digests import digest_of, timed_key
 from graphkiln.store.store import Store
+from graphkiln.tasks import records
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.service.graphs import layer, two_clusters, unique
 

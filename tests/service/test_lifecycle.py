@@ -73,6 +73,20 @@ def test_one_caller_cannot_cancel_anothers_work(server):
     assert waiting.result().compilation.state == "succeeded"
 
 
+def test_a_repeated_cancel_withdraws_only_its_own_request(server):
+    graph = unique(layer(3))
+
+    def withdraw(**claim):
+        return server.rest.delete(f"/v1/compilations/{ours['id']}", params=claim).json()["state"]
+
+    with frozen_worker(server):
+        ours, theirs = (server.compile(graph, **Y, wait="false") for _ in range(2))
+        eventually(lambda: server.state(ours) == "running")
+        states = [withdraw(claim=ours["claim"]), withdraw(claim=ours["claim"]), withdraw()]
+        assert states == ["running"] * 3
+        assert withdraw(claim=theirs["claim"]) == "cancelled"
+
+
 def test_work_stops_when_its_only_client_leaves(server):
     with frozen_worker(server) as worker:
         with pytest.raises(httpx.ReadTimeout):

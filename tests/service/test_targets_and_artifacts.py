@@ -3,12 +3,12 @@ import subprocess
 
 import pytest
 
-from graphkiln.api.service import Service
-from graphkiln.api.settings import Settings
 from graphkiln.compiler.fingerprints import fingerprint
 from graphkiln.compiler.gpus import GPUS
 from graphkiln.compiler.targets import TARGETS
 from graphkiln.errors import InvalidInput
+from graphkiln.service.service import Service
+from graphkiln.settings import Settings
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.service.graphs import FLOAT, layer, node, placeholder
 from tests.service.running import COMMAND, clean_environment

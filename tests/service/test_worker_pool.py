@@ -9,18 +9,20 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from graphkiln.errors import KilnError
-from graphkiln.jobs.metrics import JobMetrics
-from graphkiln.jobs.pool import WorkerPool
-from graphkiln.jobs.worker import Limits
+from graphkiln.settings import Limits
 from graphkiln.store.store import Place
+from graphkiln.workers.metrics import TaskMetrics
+from graphkiln.workers.pool import WorkerPool
+from tests.fleet.test_one_machine import engine_of
 from tests.service.running import eventually, is_alive
 from tests.service.worker_tasks import Act, begun
 
 
 @contextlib.asynccontextmanager
 async def pool_of(capacity, cache_dir, seconds=300, preload=(Act.__module__,)):
-    limits = Limits(seconds, memory_bytes=300 << 20)
-    pool = WorkerPool(capacity, preload, Place(cache_dir), limits, JobMetrics(CollectorRegistry()))
+    # A process has one fork server, in which an earlier test may have loaded TensorFlow.
+    limits = Limits(seconds, memory_bytes=1 << 30)
+    pool = WorkerPool(capacity, preload, Place(cache_dir), limits, TaskMetrics(CollectorRegistry()))
     try:
         yield pool
     finally:
@@ -34,7 +36,7 @@ async def pool_of(capacity, cache_dir, seconds=300, preload=(Act.__module__,)):
         ("abort", "INTERNAL", "signal 6"),
         ("exit", "INTERNAL", "status 3"),
         ("kill", "INTERNAL", "SIGKILL"),
-        ("hoard", "RESOURCE_EXHAUSTED", "300 MiB"),
+        ("hoard", "RESOURCE_EXHAUSTED", "1024 MiB"),
     ],
 )
 def test_a_fault_fails_its_task_alone_and_the_worker_is_replaced(tmp_path, action, code, words):
@@ -93,12 +95,12 @@ def test_closing_ends_running_and_queued_tasks(tmp_path):
 @pytest.mark.parametrize("pause", [0, 0.5], ids=["unnoticed", "noticed"])
 def test_a_worker_that_died_while_idle_fails_no_task(tmp_path, pause):
     async def scenario():
-        async with pool_of(1, tmp_path) as pool:
-            worker = psutil.Process(int(await pool.run(Act("nothing"))))
+        async with engine_of(tmp_path) as (engine, _):
+            worker = psutil.Process(int(await engine.run(Act("nothing"))))
             worker.kill()
             eventually(lambda: not is_alive(worker))
             await asyncio.sleep(pause)
-            assert int(await pool.run(Act("nothing"))) != worker.pid
+            assert int(await engine.run(Act("nothing"))) != worker.pid
 
     asyncio.run(scenario())
 

@@ -6,20 +6,29 @@ import os
 import signal
 import subprocess
 import time
-from dataclasses import dataclass
+import uuid
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
 
 import psutil
 
 from graphkiln.errors import InvalidInput
+from graphkiln.tasks.task import Task
 
 
 @dataclass(frozen=True)
-class Act:
-    kind: ClassVar[str] = "compile"
+class Act(Task):
+    kind = "compile"
+
     action: str
     file: Path | None = None
+    unique: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def key_parts(self):
+        return {"act": self.unique}
+
+    def find(self, store):
+        return None
 
     def run(self, store, progress):
         progress(f"{self.action} in {os.getpid()}")
@@ -27,6 +36,9 @@ class Act:
             case "segfault":
                 ctypes.string_at(0)
             case "abort":
+                os.abort()
+            case "crash once" if not self.file.exists():
+                self.file.touch()
                 os.abort()
             case "exit":
                 os._exit(3)
@@ -41,7 +53,7 @@ class Act:
                 progress(f"{os.getpid()} {child.pid}")
                 hang_holding_the_gil()
             case "hoard":
-                hoard = b"x" * (400 << 20)
+                hoard = b"x" * (2 << 30)
                 time.sleep(len(hoard))
             case "ask too much":
                 bytes(1 << 60)

@@ -14,12 +14,12 @@ import pytest
 import tensorflow as tf
 
 from graphkiln.ir import protos
-from graphkiln.ir.files import read_input
-from graphkiln.ir.node_lists import scopes_of
-from graphkiln.pipeline import rewrite
-from graphkiln.tf_bridge.runner import LoadedGraph, Raised
+from graphkiln.ir.serde.files import read_input
+from graphkiln.ir.serde.node_lists import scopes_of
+from graphkiln.rewrite import rewrite
 from graphkiln.verify.fallback import never_compiling
 from graphkiln.verify.graphs import GraphIndex
+from graphkiln.verify.reference_runtime.runner import LoadedGraph, Raised
 from tests.support.functions import assert_same_steps, load_function
 from tests.support.session_call import SessionCall
 
@@ -98,9 +98,9 @@ def matrix(subjects):
         if _FULL:
             variants = [Variant(path, marks) for marks in (0, *seeds) for path in paths]
         else:
-            other = paths[index % len(paths)]
-            is_marked = other == "launch" or (other != "host-compute" and index % 2)
-            variants = [Variant(paths[0], seeds[0]), Variant(other, seeds[0] * is_marked)]
+            # Other tests run every subject as `launch` with no marks.
+            first, second = (paths[(index + each) % len(paths)] for each in (0, 2))
+            variants = [Variant(first, seeds[0]), Variant(second, seeds[0] * (second == "launch"))]
         name = subject.id or subject.values[0]
         cells += [
             pytest.param(*subject.values, each, id=f"{name}-{each}", marks=subject.marks)

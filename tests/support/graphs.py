@@ -6,7 +6,7 @@ import tensorflow as tf
 from tensorflow.python.ops import control_flow_util
 
 from graphkiln.options import Options
-from graphkiln.pipeline import rewrite
+from graphkiln.rewrite import rewrite
 from tests.support.functions import assert_close
 
 v1 = tf.compat.v1

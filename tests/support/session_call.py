@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from graphkiln.ir import protos
-from graphkiln.ir.node_lists import add_node, scopes_of
+from graphkiln.ir.serde.node_lists import add_node, scopes_of
 
 
 class SessionCall:

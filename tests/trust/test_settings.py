@@ -4,10 +4,10 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 from graphkiln.api.server import check_settings
-from graphkiln.api.settings import Settings
 from graphkiln.api.tls import Tls
 from graphkiln.api.tokens import Tokens, Unauthenticated
 from graphkiln.errors import InvalidInput
+from graphkiln.settings import Settings
 from tests.trust.guarded import write_certificates
 
 

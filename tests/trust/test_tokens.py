@@ -9,7 +9,7 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from graphkiln.api.rpc import DESCRIPTOR
+from graphkiln.api.grpc_service import DESCRIPTOR
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.service.graphs import layer, unique
 from tests.service.running import channel_to, eventually

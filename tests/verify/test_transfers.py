@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from graphkiln.ir import protos
-from graphkiln.tf_bridge.runner import LoadedGraph, LoadError, Raised
+from graphkiln.verify.reference_runtime.runner import LoadedGraph, LoadError, Raised
 from tests.passes import pictures
 
 X = np.float32([1, 2])

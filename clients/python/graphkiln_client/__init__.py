@@ -11,10 +11,12 @@ from graphkiln_client._errors import KilnError, KilnWarning, ServiceUnavailable
 from graphkiln_client._runtime import cache_directory
 
 if TYPE_CHECKING:
+    from graphkiln_client import v1
     from graphkiln_client._explain.explanation import Explanation
     from graphkiln_client._function.function import function
     from graphkiln_client._function.host import host
-    from graphkiln_client._function.keras import keras
+    from graphkiln_client._function.keras import KerasSteps, keras
+    from graphkiln_client._function.types import KilnFunction
     from graphkiln_client._transport.async_client import AsyncClient
     from graphkiln_client._transport.client import Client
 
@@ -22,18 +24,23 @@ __all__ = [
     "AsyncClient",
     "Client",
     "Explanation",
+    "KerasSteps",
     "KilnError",
+    "KilnFunction",
     "KilnWarning",
     "ServiceUnavailable",
     "function",
     "host",
     "keras",
+    "v1",
 ]
 
 _MODULES = {
     "AsyncClient": "_transport.async_client",
     "Client": "_transport.client",
     "Explanation": "_explain.explanation",
+    "KerasSteps": "_function.keras",
+    "KilnFunction": "_function.types",
     "function": "_function.function",
     "host": "_function.host",
     "keras": "_function.keras",

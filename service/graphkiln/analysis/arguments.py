@@ -1,12 +1,12 @@
 """What a function request says about the function's arguments."""
 
 from graphkiln import dtypes
-from graphkiln.analysis.facts import Facts
 from graphkiln.analysis.inference import Inference
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import limits
+from graphkiln.ir.facts import Facts
 from graphkiln.ir.graph import Graph
-from graphkiln.ir.signatures import traced_specs
+from graphkiln.ir.serde.signatures import traced_specs
 from graphkiln.options import Options
 from graphkiln.specs import Spec
 

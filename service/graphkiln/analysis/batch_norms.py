@@ -8,9 +8,10 @@ space of its own. So both ends have to be in one cluster, or else both on the ho
 from collections.abc import Iterator
 
 from graphkiln.ir.graph import Graph, Node, Tensor
+from graphkiln.ops.nn import BATCH_NORM_GRADIENTS, BATCH_NORMS
 
-_FORWARD = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
-_BACKWARD = frozenset({"FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3"})
+_FORWARD = frozenset(BATCH_NORMS.split())
+_BACKWARD = frozenset(BATCH_NORM_GRADIENTS.split())
 _FIRST_PRIVATE = 4
 """Among the op's outputs, and among its gradient's inputs."""
 

@@ -4,25 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphkiln import dtypes, placement
-from graphkiln.analysis import (
-    batch_norms,
-    constants,
-    costs,
-    loops,
-    op_table,
-    references,
-    tensor_lists,
-    xla_ops,
-)
+from graphkiln.analysis import batch_norms, constants, loops, references, tensor_lists
 from graphkiln.analysis.devices import Homes, residents
-from graphkiln.analysis.facts import Facts, Source
 from graphkiln.analysis.inference import Inference
 from graphkiln.ir import kinds
+from graphkiln.ir.facts import Facts, Source
 from graphkiln.ir.graph import Graph, Node
+from graphkiln.ops import registry
+from graphkiln.ops.records import Action, Rule
+from graphkiln.ops.registry import LOWERED
 from graphkiln.options import Options
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge import definitions
-from graphkiln.tf_bridge.allowed_ops import ALLOWED_OPS
 
 _HOST_ONLY = kinds.PLACEHOLDERS | kinds.REF_VARIABLES | {"_Retval", "VarHandleOp"}
 _HOST_ATTRS = ("_xla_outside_compilation", "_kernel", "_scoped_allocator", "_forward_from")
@@ -47,8 +40,8 @@ def is_strict(node: Node, options: Options) -> bool:
     return options.semantics == "tensorflow" and not node.jit
 
 
-class Treatments:
-    """Looks up the op table for a request."""
+class Rules:
+    """Finds the rules that apply to a node under a request's options."""
 
     def __init__(self, inference: Inference, options: Options) -> None:
         self._table = inference.table
@@ -69,13 +62,13 @@ class Treatments:
     def for_gpu(self, node: Node) -> bool:
         return "cuda" in self.target_kinds(node)
 
-    def of(self, node: Node, action: op_table.Action) -> list[op_table.Treatment]:
+    def of(self, node: Node, action: Action) -> list[Rule]:
         if node.op in _STRUCTURAL or node.regions or not is_strict(node, self._options):
             return []
         inputs = self._table.inputs(node)
         if any(each.dtype == dtypes.VARIANT for each in (*inputs, *self._table[node])):
             return []
-        found = (op_table.treatment(node, inputs, target) for target in self.target_kinds(node))
+        found = (registry.rule_for(node, inputs, target) for target in self.target_kinds(node))
         return list(dict.fromkeys(each for each in found if each.action is action))
 
 
@@ -86,7 +79,7 @@ class Compilability:
         self._inference = inference
         self._table = inference.table
         self._options = options
-        self.treatments = Treatments(inference, options)
+        self.rules = Rules(inference, options)
         self.refusals: dict[Node, Refusal] = {}
         self._checked: set[Node] = set()
 
@@ -110,7 +103,7 @@ class Compilability:
                 )
             elif refusal := next(self._objections(node), None):
                 self.refusals[node] = refusal
-            elif node in unpaired and self.treatments.for_gpu(node):
+            elif node in unpaired and self.rules.for_gpu(node):
                 self.refusals[node] = RESERVE_SPACE
 
     def _objections(self, node: Node) -> Iterator[Refusal]:
@@ -137,10 +130,11 @@ class Compilability:
             yield from _variable_objections(node, inputs, outputs)
             yield from self._constant_objections(node, inputs)
             yield from self._list_objections(node, inputs, outputs)
-            for each in self.treatments.of(node, op_table.Action.HOST):
+            for each in self.rules.of(node, Action.HOST):
                 yield Refusal("differs", f"It keeps TensorFlow's behaviour: {each.reason}.")
-            avoids_slow_ops = self._options.policy == "fast" and self.treatments.for_cpu(node)
-            if avoids_slow_ops and not node.demanded and costs.is_slower_on_cpu(node, inputs):
+            avoids_slow_ops = self._options.policy == "fast" and self.rules.for_cpu(node)
+            is_slower = registry.info(node).slower_on_cpu
+            if avoids_slow_ops and not node.demanded and is_slower and is_slower(node, inputs):
                 yield Refusal(
                     "slower",
                     "On a CPU, XLA's code for it measures slower than TensorFlow's kernel; "
@@ -148,7 +142,7 @@ class Compilability:
                 )
 
     def _device_objections(self, node: Node, homes: Homes) -> Iterator[Refusal]:
-        if not self.treatments.target_kinds(node) and node.op != "Const":
+        if not self.rules.target_kinds(node) and node.op != "Const":
             yield Refusal("device", f"It runs on {node.placed}, and every target is a GPU.")
         for inner in (each for body in node.bodies for each in residents(body)):
             if homes.of(inner) != homes.of(node):
@@ -157,7 +151,7 @@ class Compilability:
                 )
 
     def _kernel_objections(self, node: Node, tensors: Sequence[Facts]) -> Iterator[Refusal]:
-        tables = [definitions.xla_kernels(each) for each in self.treatments.target_kinds(node)]
+        tables = [definitions.xla_kernels(each) for each in self.rules.target_kinds(node)]
         odd = {each.dtype for each in tensors} - dtypes.NUMERIC - {dtypes.RESOURCE, dtypes.VARIANT}
         if node.op in kinds.CHECKS:
             yield Refusal("differs", "It keeps TensorFlow's behaviour: XLA would drop the check.")
@@ -167,7 +161,7 @@ class Compilability:
             yield Refusal("control_flow", "It calls a function that cannot be inlined.")
         if not node.regions and any(node.op not in kernels for kernels in tables):
             yield Refusal("no_kernel", "XLA has no kernel for the op.")
-        if node.op not in ALLOWED_OPS:
+        if node.op not in LOWERED:
             yield Refusal("no_kernel", "It is not among the ops that the service lowers.")
         if odd:
             yield Refusal("dtype", f"A cluster cannot take or return {dtypes.name(min(odd))}.")
@@ -253,7 +247,7 @@ def _variable_objections(
     handles = [each for each in inputs if each.dtype == dtypes.RESOURCE]
     if not handles and all(each.dtype != dtypes.RESOURCE for each in outputs):
         return
-    if node.op not in xla_ops.VARIABLE_ACCESS or node.op == "VarIsInitializedOp":
+    if node.op not in registry.VARIABLE_ACCESS or node.op == "VarIsInitializedOp":
         yield Refusal("resource", "It works on a resource that only the host can hold.")
     if not all(each.variable and each.variable.identity for each in handles):
         yield Refusal("resource", "Which variable it works on is known only at run time.")

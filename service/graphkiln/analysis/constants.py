@@ -4,17 +4,17 @@ Without a table of facts, an op needs whatever its kernel registers.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from graphkiln.analysis import loops, xla_ops
-from graphkiln.analysis.facts import Facts, FactTable, Source
+from graphkiln.analysis import loops
 from graphkiln.errors import InvalidInput
 from graphkiln.ir import kinds
+from graphkiln.ir.facts import FactTable
 from graphkiln.ir.graph import Graph, Node, Tensor
+from graphkiln.ops import registry
 
 OVERRIDE = "_XlaCompileTimeConstantInputs"
 MAX_COMPUTED_ELEMENTS = 2**22
-_SLICES = ("Slice", "StridedSlice")
 
 EdgeFilter = Callable[[Tensor, Node], bool]
 """Whether a demand may pass from a node to a tensor that it reads."""
@@ -22,33 +22,11 @@ EdgeFilter = Callable[[Tensor, Node], bool]
 
 def demanded_inputs(node: Node, table: FactTable | None) -> list[int]:
     """The inputs that an ordinary op's kernel wants constant, given what is known of them."""
-    demanded = xla_ops.constant_inputs(node)
-    if node.op in _SLICES and table is not None and slices_anywhere(node, table.inputs(node)):
+    demanded = registry.constant_inputs(node)
+    moves_freely = registry.info(node).moves_freely
+    if moves_freely and table is not None and moves_freely(node, table.inputs(node)):
         return [index for index in demanded if node.input_names[index] in ("size", "strides")]
     return demanded
-
-
-def slices_anywhere(node: Node, inputs: Sequence[Facts]) -> bool:
-    """Whether a slice has a computed beginning, and XLA compiles it once for all of them.
-
-    That holds for a Slice of a fixed size, and for a StridedSlice like `x[:, i]`.
-    """
-    tensor, begin, extent = inputs[0], inputs[1], inputs[-1]
-    if begin.source == Source.SHAPES or not extent.value or len(extent.value.shape) != 1:
-        return False
-    if node.op == "Slice":
-        fixed = extent.proven and bool((extent.value.array >= 0).all())
-        return fixed and begin.shape == extent.shape == (len(tensor.shape or ()),)
-    if node.attr("ellipsis_mask") or node.attr("new_axis_mask") or not tensor.is_certain:
-        return False
-    axes, picked = range(len(extent.value.array)), node.attr("shrink_axis_mask")
-    whole = node.attr("begin_mask") & node.attr("end_mask")
-    return (
-        extent.within(1, 1)
-        and len(axes) <= len(tensor.shape or ())
-        and not picked & (node.attr("begin_mask") | node.attr("end_mask"))
-        and all((picked | whole) >> axis & 1 for axis in axes)
-    )
 
 
 def constant_args(body: Graph, table: FactTable | None = None) -> dict[Node, Node]:
@@ -76,7 +54,9 @@ def constant_nodes(
         elif asking:
             needed_by[node] = asking[min(asking)]
             demands |= dict.fromkeys(range(len(node.inputs)), needed_by[node])
-        for index, asker in demands.items() if node.op not in xla_ops.METADATA else ():
+        if registry.info(node).reads_only_shapes:
+            continue
+        for index, asker in demands.items():
             tensor = node.inputs[index]
             if follows is None or follows(tensor, node):
                 asked.setdefault(tensor.node, {})[tensor.port] = asker

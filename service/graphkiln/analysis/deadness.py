@@ -10,6 +10,7 @@ from typing import NamedTuple
 from graphkiln.analysis.loops import unwrapped
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node, Tensor
+from graphkiln.ops import registry
 
 Frame = tuple[bytes, ...]
 
@@ -32,7 +33,9 @@ _ITERATING, _FIRST_ITERATION = "iterating", "first iteration"
 
 
 def has_dataflow_control(graph: Graph) -> bool:
-    return any(node.op in kinds.DATAFLOW_CONTROL or "Recv" in node.op for node in graph.nodes)
+    return any(
+        node.op in kinds.DATAFLOW_CONTROL or registry.info(node).receives for node in graph.nodes
+    )
 
 
 def liveness(graph: Graph) -> dict[Node, Liveness]:
@@ -62,7 +65,7 @@ def _sweep(graph: Graph, irregular: set[Node]) -> dict[Node, Liveness]:
         if is_merge:
             terms = None if node in irregular else _any_of(inputs, bool(_back_edges(node)))
             live[node] = _opaque(node, frame) if terms is None else Liveness(frame, terms)
-        elif node.op == "ControlTrigger" or "Recv" in node.op:
+        elif node.op == "ControlTrigger" or registry.info(node).receives:
             live[node] = _opaque(node, frame)
         elif len(waits) == 1:
             live[node] = _crossing(node, waits[0])

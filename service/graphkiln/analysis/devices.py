@@ -8,7 +8,8 @@ from itertools import product
 from graphkiln import dtypes
 from graphkiln.errors import InvalidInput
 from graphkiln.ir import kinds
-from graphkiln.ir.graph import Graph, Node, connected
+from graphkiln.ir.graph import Graph, Node
+from graphkiln.ir.traversal import connected
 from graphkiln.placement import ANYWHERE, Device
 
 

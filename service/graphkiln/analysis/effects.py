@@ -1,24 +1,14 @@
 """Which nodes act on the world, and which of them a node comes after."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from graphkiln.analysis import xla_ops
 from graphkiln.ir import kinds
+from graphkiln.ir.builder import Anchor
 from graphkiln.ir.graph import Graph, Node, Tensor
-
-Anchor = Node | Tensor
-"""Something to wait for. A Tensor is one branch of a Switch, which no control edge can name."""
+from graphkiln.ir.traversal import nested_nodes
+from graphkiln.ops import registry
 
 _WIDEST_FRONTIER = 16
-
-
-def nested_nodes(node: Node) -> Iterator[Node]:
-    """The node itself or, if it has bodies, the ordinary ops in them."""
-    if not node.regions:
-        yield node
-    for body in node.bodies:
-        for inner in body.nodes:
-            yield from nested_nodes(inner)
 
 
 def has_effect(node: Node) -> bool:
@@ -32,7 +22,7 @@ def is_check(node: Node) -> bool:
 
 
 def is_update(node: Node) -> bool:
-    return any(map(xla_ops.writes_variable, nested_nodes(node)))
+    return any(map(registry.writes_variable, nested_nodes(node)))
 
 
 class Frontiers:

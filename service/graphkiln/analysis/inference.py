@@ -6,9 +6,9 @@ from collections.abc import Hashable, Sequence
 
 from graphkiln import dtypes, specs
 from graphkiln.analysis import loops, references, tensor_arrays, tensor_lists
-from graphkiln.analysis.facts import Facts, FactTable, Source, Variable, either, unknown
 from graphkiln.analysis.op_facts import OpFacts
 from graphkiln.ir import attrs, kinds, limits, values
+from graphkiln.ir.facts import Facts, FactTable, Source, Variable, either, unknown
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.specs import Spec
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphkiln import dtypes
-from graphkiln.analysis.bounds import type_range
-from graphkiln.analysis.facts import Bounds, Facts, FactTable
 from graphkiln.ir import kinds, values
+from graphkiln.ir.facts import Bounds, Facts, FactTable, type_range
 from graphkiln.ir.graph import Graph, Node, Tensor
 
 _LIST_STEPS = {"TensorListPushBack": 1, "TensorListPopBack": -1}

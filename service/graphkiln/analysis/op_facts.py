@@ -4,27 +4,17 @@ import math
 from collections.abc import Sequence
 
 from graphkiln import dtypes, specs
-from graphkiln.analysis import bounds, host_shapes, xla_ops
-from graphkiln.analysis.facts import Facts, Source, Variable, feeds_of, unknown
 from graphkiln.ir import values
+from graphkiln.ir.facts import Bounds, Facts, Source, Variable, feeds_of, type_range, unknown
 from graphkiln.ir.graph import Node
 from graphkiln.ir.values import Value
+from graphkiln.ops import registry
+from graphkiln.ops.records import Evaluation
 from graphkiln.specs import Shape
 from graphkiln.tf_bridge import definitions, evaluation
 from graphkiln.tf_bridge.shape_functions import Operand, ShapeFunctions
 
-# Their results are no larger than their inputs, though no shape function can say how large.
-_SMALL_RESULTS = frozenset({"BroadcastArgs", "BroadcastGradientArgs", "ListDiff"})
-# They move the elements of a vector of sizes without looking at them.
-_SIZE_MOVERS = frozenset({"Cast", "ConcatV2", "GatherV2", "Pack", "Reshape", "Slice", "Unpack"})
 _SIZE_DTYPES = (dtypes.INT32, dtypes.INT64)
-# A batch from a dataset or a queue changes size no more often than a feed does.
-_INPUT_OPS = frozenset(
-    {
-        *("IteratorGetNext", "IteratorGetNextSync", "MultiDeviceIteratorGetNextFromShard"),
-        *("OptionalGetValue", "QueueDequeueManyV2", "QueueDequeueUpToV2", "QueueDequeueV2"),
-    }
-)
 _SAMPLE_SIZE = 2
 _LONGEST_SIZES = 32
 
@@ -42,7 +32,9 @@ class OpFacts:
             self.errors[node] = shapes
             return [unknown(dtype) for dtype in node.dtypes]
         self.errors.pop(node, None)
-        proven = all(each.proven for each in inputs) and not host_shapes.is_guess(node)
+        record = registry.info(node)
+        is_guess = record.guesses_shapes and record.guesses_shapes(node, inputs)
+        proven = not is_guess and all(each.proven for each in inputs)
         # EnsureShape raises unless its result has the shape that it declares.
         proven |= node.op == "EnsureShape" and specs.is_static(node.attr("shape"))
         outputs = []
@@ -52,41 +44,50 @@ class OpFacts:
                 facts = unknown(dtype)._replace(variable=Variable(None))
             elif dtype == dtypes.VARIANT:
                 facts = unknown(dtype)
-            elif node.op in _INPUT_OPS and not facts.is_static:
+            elif record.gives_batches and not facts.is_static:
                 facts = facts._replace(feeds=(f"{node.name}:{port}",))
             elif not facts.is_static:
                 varies = self._depends_on_data(node, inputs, port)
                 facts = facts._replace(varies=varies, feeds=feeds_of(inputs))
             if facts.dtype in dtypes.INTEGERS:
+                bounds = record.bounds(node, inputs, port) if record.bounds else None
                 facts = facts._replace(
-                    bounds=bounds.of_output(node, inputs, port),
-                    sizes=host_shapes.known_sizes(node, inputs, port),
+                    bounds=bounds if bounds and _fits(bounds, facts.dtype) else None,
+                    sizes=record.sizes(inputs, port) if record.sizes else None,
                 )
             outputs.append(facts)
-        if node.op in xla_ops.METADATA:
+        if record.reads_only_shapes:
             return [_described(node.op, *pair) for pair in zip(inputs, outputs, strict=True)]
-        return _computed(node, inputs, outputs) if node.op in evaluation.EVALUATED else outputs
+        if record.evaluation is Evaluation.NEVER:
+            return outputs
+        return _computed(node, inputs, outputs)
 
     def _shapes(self, node: Node, inputs: Sequence[Facts]) -> tuple[Shape, ...] | str:
         # Most answers need no values, and are then shared by more nodes.
-        demanded = xla_ops.constant_inputs(node)
+        demanded = registry.constant_inputs(node)
         few = tuple(_operand(each, index in demanded) for index, each in enumerate(inputs))
         shapes = self._shape_functions.infer(node.op, node.attrs, few)
         if isinstance(shapes, str) or all(map(specs.is_static, shapes)):
             return shapes
         every = tuple(_operand(each, with_value=True) for each in inputs)
         shapes = self._shape_functions.infer(node.op, node.attrs, every)
-        return shapes if isinstance(shapes, str) else host_shapes.refined(node, inputs, shapes)
+        refine = registry.info(node).shapes
+        return refine(node, inputs, shapes) if refine and not isinstance(shapes, str) else shapes
 
     def _depends_on_data(self, node: Node, inputs: Sequence[Facts], port: int) -> bool:
-        if node.op in xla_ops.DYNAMIC_RESULTS or any(each.varies for each in inputs):
+        if registry.info(node).pads_its_result or any(each.varies for each in inputs):
             return True
         if node.op in self._xla_ops and not any(each.dtype == dtypes.VARIANT for each in inputs):
-            demanded = xla_ops.constant_inputs(node)
+            demanded = registry.constant_inputs(node)
             return not node.inputs or any(inputs[i].source == Source.DATA for i in demanded)
         # If sample sizes for the inputs settle the result's, then so will the real ones.
         shapes = self._shapes(node, [_sample(each) for each in inputs])
         return isinstance(shapes, str) or not specs.is_static(shapes[port])
+
+
+def _fits(bounds: Bounds, dtype: int) -> bool:
+    lowest, highest = type_range(dtype)
+    return lowest <= bounds[0] <= bounds[1] <= highest
 
 
 def _operand(facts: Facts, with_value: bool) -> Operand:
@@ -119,7 +120,7 @@ def _described(op: str, tensor: Facts, output: Facts) -> Facts:
     if shape is not None and (op == "Rank" or tensor.is_static):
         answer = {"Rank": len(shape), "Size": math.prod(shape)}.get(op, shape)
         largest = answer if isinstance(answer, int) else max(answer, default=0)
-        if largest <= bounds.type_range(output.dtype)[1]:
+        if largest <= type_range(output.dtype)[1]:
             return output.with_value(Value.of(answer, output.dtype))
         return output
     return output._replace(
@@ -130,14 +131,14 @@ def _described(op: str, tensor: Facts, output: Facts) -> Facts:
 
 
 def _computed(node: Node, inputs: Sequence[Facts], outputs: list[Facts]) -> list[Facts]:
-    source = max(each.source for each in inputs)
+    source, kind = max(each.source for each in inputs), registry.info(node).evaluation
     if all(each.value for each in inputs):
         results = _evaluate(node, [each.value for each in inputs if each.value], outputs)
         if results:
             return [facts.with_value(value) for facts, value in zip(outputs, results, strict=True)]
-    elif node.op in _SIZE_MOVERS or node.op == "StridedSlice":
+    elif kind is Evaluation.MOVES_SIZES:
         outputs = _moved_sizes(node, inputs, outputs)
-    is_arithmetic = node.op in evaluation.MOVEMENT or node.op in evaluation.ELEMENTWISE
+    is_arithmetic = kind in (Evaluation.ARITHMETIC, Evaluation.MOVES_SIZES)
     if source == Source.DATA or (source == Source.FEED and not is_arithmetic):
         return outputs
     feeds = feeds_of(inputs)
@@ -145,7 +146,7 @@ def _computed(node: Node, inputs: Sequence[Facts], outputs: list[Facts]) -> list
 
 
 def _evaluate(node: Node, known: list[Value], outputs: list[Facts]) -> tuple[Value, ...] | None:
-    small = node.op in _SMALL_RESULTS or all(
+    small = registry.info(node).evaluation is Evaluation.NEVER_GROWS or all(
         each.is_static and values.is_small(each.shape or ()) for each in outputs
     )
     if not small or any(each.dtype not in dtypes.NUMERIC for each in outputs):

@@ -6,9 +6,9 @@ needs the node's feeds, variables and effects: fetching the loss must not train.
 
 from collections.abc import Callable, Hashable, Iterable
 
-from graphkiln.analysis import xla_ops
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Graph, Node
+from graphkiln.ops import registry
 
 Label = frozenset[Hashable]
 
@@ -44,7 +44,7 @@ def ancestry(graph: Graph, counts: Callable[[Node], bool]) -> dict[Node, Label]:
     return found
 
 
-def audiences(graph: Graph, is_harmless: Callable[[Node], bool]) -> dict[Node, Label]:
+def needed_by_fetches(graph: Graph, is_harmless: Callable[[Node], bool]) -> dict[Node, Label]:
     """Labels each node by the roots that need it.
 
     Roots count as one if they differ only in harmless nodes, which need nothing and cannot fail.
@@ -94,7 +94,7 @@ def initializers(graph: Graph) -> set[Node]:
         if node.op in _ASSIGNS:
             reads, sources = False, [node.inputs[1].node, *node.controls]
         else:
-            is_state = node.stateful and not xla_ops.is_random(node) and node.op != "VarHandleOp"
+            is_state = node.stateful and not registry.info(node).random and node.op != "VarHandleOp"
             reads, sources = is_state or node.op in kinds.PLACEHOLDERS, node.predecessors()
         if reads or any(t in graph.feeds for t in node.inputs) or informed.intersection(sources):
             informed.add(node)

@@ -7,7 +7,7 @@ network compile. The shapes are never proven, because only a convention orders r
 from collections.abc import Hashable, Sequence
 
 from graphkiln import dtypes
-from graphkiln.analysis.facts import Facts, Variable, either, feeds_of, unknown
+from graphkiln.ir.facts import Facts, Variable, either, feeds_of, unknown
 from graphkiln.ir.graph import Node
 
 _STORED_INPUT = {"StackPushV2": 1, "TensorArrayWriteV3": 2, "TensorArrayScatterV3": 2}

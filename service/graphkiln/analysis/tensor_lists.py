@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from graphkiln import dtypes, specs
-from graphkiln.analysis.facts import Facts, Items, Source, either, feeds_of, hull, unknown
+from graphkiln.ir.facts import Facts, Items, Source, either, feeds_of, hull, unknown
 from graphkiln.ir.graph import Node
 from graphkiln.ir.values import Value
 from graphkiln.specs import Shape

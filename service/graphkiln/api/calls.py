@@ -5,10 +5,10 @@ import logging
 from collections.abc import Iterator
 
 from graphkiln.api.metrics import CallMetrics
-from graphkiln.api.service import Service
 from graphkiln.api.tokens import Tokens
 from graphkiln.errors import JobError, KilnError
-from graphkiln.jobs.failures import Overloaded
+from graphkiln.service.service import Service
+from graphkiln.tasks.failures import Overloaded
 
 REQUEST_ID_KEY = "x-request-id"
 

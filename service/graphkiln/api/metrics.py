@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from graphkiln.errors import KilnError
-from graphkiln.jobs.metrics import SECONDS_BUCKETS
+from graphkiln.workers.metrics import SECONDS_BUCKETS
 
 SERVER_FAULTS = ("INTERNAL", "UNAVAILABLE", "DEADLINE_EXCEEDED")
 """The codes that an operator has to look into."""

@@ -11,20 +11,20 @@ import grpc
 import uvicorn
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from graphkiln.api import rpc
+from graphkiln.api import grpc_service
 from graphkiln.api.calls import Calls
-from graphkiln.api.limits import MAX_MESSAGE_BYTES
 from graphkiln.api.reflection import enable_reflection
 from graphkiln.api.rest.app import create_app
 from graphkiln.api.rest.http_protocol import BoundedHttp
-from graphkiln.api.service import Service
-from graphkiln.api.settings import Settings
-from graphkiln.api.signals import stop_signal
 from graphkiln.api.tls import Tls
 from graphkiln.api.tokens import Tokens
 from graphkiln.errors import InvalidInput, JobError, quoted
-from graphkiln.jobs.devices import find_devices
-from graphkiln.jobs.metrics import register_process_metrics
+from graphkiln.machine.gpus import find_devices
+from graphkiln.service.request_checks import MAX_MESSAGE_BYTES
+from graphkiln.service.service import Service
+from graphkiln.settings import Settings
+from graphkiln.signals import stop_signal
+from graphkiln.workers.metrics import register_process_metrics
 from graphkiln_client.v1.kiln_pb2_grpc import add_KilnServicer_to_server
 
 _LAST_SECONDS = 1
@@ -119,11 +119,11 @@ async def _drain(calls: Calls, http_server: _HttpServer, seconds: float) -> None
 
 
 def _grpc_server(calls: Calls, health_service: "health.aio.HealthServicer") -> grpc.aio.Server:
-    interceptors = [rpc.TokenCheck(calls)] if calls.tokens else []
+    interceptors = [grpc_service.TokenCheck(calls)] if calls.tokens else []
     server = grpc.aio.server(interceptors=interceptors, options=_GRPC_OPTIONS)
-    add_KilnServicer_to_server(rpc.Servicer(calls), server)
+    add_KilnServicer_to_server(grpc_service.Servicer(calls), server)
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
-    enable_reflection([rpc.DESCRIPTOR.full_name, health.SERVICE_NAME], server)
+    enable_reflection([grpc_service.DESCRIPTOR.full_name, health.SERVICE_NAME], server)
     return server
 
 
@@ -138,7 +138,7 @@ async def _report_readiness(calls: Calls, health_service: "health.aio.HealthServ
 
 async def _set_health(health_service: "health.aio.HealthServicer", serving: bool) -> None:
     statuses = health_pb2.HealthCheckResponse
-    for name in (health.OVERALL_HEALTH, rpc.DESCRIPTOR.full_name):
+    for name in (health.OVERALL_HEALTH, grpc_service.DESCRIPTOR.full_name):
         await health_service.set(name, statuses.SERVING if serving else statuses.NOT_SERVING)
 
 

@@ -6,18 +6,25 @@ import functools
 import io
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from graphkiln.api.limits import check_size
-from graphkiln.api.messages import listed_passes, options_from, options_message
-from graphkiln.api.service import Service, in_thread
-from graphkiln.api.settings import MAX_INPUT_BYTES, Settings
 from graphkiln.cli.server_flags import Server
+from graphkiln.compiler.targets import NO_TARGET
 from graphkiln.errors import JobError
-from graphkiln.jobs.engine import Progress
 from graphkiln.options import Options
+from graphkiln.service.messages import (
+    extras_from,
+    listed_passes,
+    options_message,
+    targets_from,
+)
+from graphkiln.service.request_checks import check_size
+from graphkiln.service.service import Service, in_thread
+from graphkiln.settings import MAX_INPUT_BYTES, Settings
 from graphkiln.store.store import CHUNK_BYTES
+from graphkiln.tasks.task import Progress
 from graphkiln_client import Client
 from graphkiln_client import KilnError as ClientError
 from graphkiln_client.v1 import kiln_pb2 as pb
@@ -110,7 +117,9 @@ class _InProcess:
     async def _compile(
         self, source: Path | bytes, options: Options, label: str, progress: Progress, gpu: str
     ) -> pb.Compilation:
-        checked = options_from(options_message(options), self._service.target_names)
+        named, offered = options.targets or [NO_TARGET], self._service.target_names
+        targets = targets_from(named, options.executables, offered)
+        checked = replace(options, targets=targets, artifacts=extras_from(options.artifacts))
         digest = await self._upload(source)
         submit = functools.partial(
             self._service.compile, digest, checked, job=pb.Job(gpu=gpu), label=label

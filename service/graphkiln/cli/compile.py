@@ -1,17 +1,16 @@
 """`graphkiln compile`."""
 
+import functools
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from graphkiln.api.messages import as_json
-from graphkiln.cli.compiling import Compiled, compiled
-from graphkiln.cli.request import Request, gpu_option, request_parameters
+from graphkiln.cli.compiling import Finished, compiled
+from graphkiln.cli.request import COMPILE_FLAGS, Request, gpu_option, request_parameters
 from graphkiln.cli.summary import placement
-from graphkiln.compiler.builds import EXTRAS
+from graphkiln.service.messages import as_json
 from graphkiln.store.digests import digest_of
 from graphkiln_client._shared.wording import count, printable
 from graphkiln_client.v1 import kiln_pb2
@@ -30,34 +29,21 @@ _TIMES = "passes.json"
 
 
 @click.command()
-@request_parameters
+@functools.partial(request_parameters, options=COMPILE_FLAGS)
 @click.option(
     "-o",
     "--output",
     metavar="DIR",
     required=True,
     type=click.Path(file_okay=False, writable=True, path_type=Path),
-    help="Where to write graph.pb, report.json and artifacts/.",
-)
-@click.option(
-    "--artifact",
-    "extras",
-    type=click.Choice(EXTRAS),
-    multiple=True,
-    help="Something more to write for each cluster and target. Repeatable.",
-)
-@click.option(
-    "--dump-passes",
-    is_flag=True,
-    help="Also write the graph after each pass, and the passes' times, under passes/.",
+    help="Where to write graph.pb, report.json, artifacts/ and passes/.",
 )
 @gpu_option
-def compile(request: Request, output: Path, extras: tuple[str, ...], gpu: str) -> None:
+def compile(request: Request, output: Path, gpu: str) -> None:
     """Rewrite a graph and compile its clusters.
 
     FILE is a graph, a function, a MetaGraphDef, or a SavedModel or its directory.
     """
-    request = replace(request, options=replace(request.options, artifacts=extras))
     with compiled(request, gpu) as result:
         _spare_input(request.file, output)
         _write(result, output)
@@ -74,7 +60,7 @@ def _spare_input(file: Path, output: Path) -> None:
         _warn(f"the result replaces the input, which is kept as {click.format_filename(copy)}.")
 
 
-def _write(result: Compiled, output: Path) -> None:
+def _write(result: Finished, output: Path) -> None:
     directory = output / "artifacts"
     directory.mkdir(parents=True, exist_ok=True)
     # An earlier run's executable must not pass for this one's.
@@ -88,7 +74,7 @@ def _write(result: Compiled, output: Path) -> None:
     (output / "report.json").write_text(as_json(result.compilation.report, indent=2))
 
 
-def _write_dumps(result: Compiled, directory: Path) -> None:
+def _write_dumps(result: Finished, directory: Path) -> None:
     """The graph before a pass is the one after the pass before it."""
     for path in [*directory.glob("[0-9][0-9]-*.graph.pb"), *directory.glob(_TIMES)]:
         path.unlink()

@@ -12,7 +12,7 @@ from graphkiln_client.v1 import kiln_pb2
 
 
 @dataclass(frozen=True)
-class Compiled:
+class Finished:
     compilation: kiln_pb2.Compilation
     graph: bytes
     """The rewritten GraphDef."""
@@ -21,7 +21,7 @@ class Compiled:
 
 
 @contextlib.contextmanager
-def compiled(request: Request, gpu: str = "") -> Iterator[Compiled]:
+def compiled(request: Request, gpu: str = "") -> Iterator[Finished]:
     """Compiles here or on the request's server, showing progress. Raises a KilnError on failure."""
     has_traces = (
         request.options.input_format == "saved_model" and traces_file(request.file).is_file()
@@ -32,4 +32,4 @@ def compiled(request: Request, gpu: str = "") -> Iterator[Compiled]:
             compilation = backend.compile(
                 source, request.options, label_of(request.file), progress, gpu
             )
-        yield Compiled(compilation, backend.read_blob(compilation.graph_digest), backend.read_blob)
+        yield Finished(compilation, backend.read_blob(compilation.graph_digest), backend.read_blob)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import click
 
-from graphkiln.cli.compiling import Compiled, compiled
+from graphkiln.cli.compiling import Finished, compiled
 from graphkiln.cli.request import Request, gpu_option, json_option, label_of, request_parameters
 from graphkiln_client import Explanation
-from graphkiln_client._explain.sources import source_of
+from graphkiln_client._shared.sources import source_of
 from graphkiln_client.v1.report_pb2 import Report
 
 _TOO_LITTLE = 3
@@ -73,7 +73,7 @@ def explain(
         sys.exit(_TOO_LITTLE)
 
 
-def _write_page(result: Compiled, label: str, path: Path) -> None:
+def _write_page(result: Finished, label: str, path: Path) -> None:
     from graphkiln.api.page import single_file
 
     for group in result.compilation.report.groups:

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import click
 
-from graphkiln.api.messages import EXTRACTION_OPTIONS
 from graphkiln.cli.backends import open_backend
 from graphkiln.cli.progress import showing_progress
 from graphkiln.cli.request import Request, request_parameters
+from graphkiln.options import EXTRACT, options_of
 from graphkiln_client._shared.wording import printable
 
 
 @click.command()
-@functools.partial(request_parameters, options=EXTRACTION_OPTIONS)
+@functools.partial(request_parameters, options=options_of(EXTRACT))
 @click.option("--name", default="", help="What to call a subgraph's function; by default subgraph.")
 @click.option(
     "-o",

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import click
 
-from graphkiln.api.messages import INSPECTION_OPTIONS, as_json
 from graphkiln.cli.backends import open_backend
 from graphkiln.cli.progress import showing_progress
 from graphkiln.cli.request import Request, json_option, request_parameters
 from graphkiln.inspection.stages import STAGES
+from graphkiln.options import INSPECT, options_of
+from graphkiln.service.messages import as_json
 from graphkiln_client._shared.wording import count, printable
 from graphkiln_client.v1 import kiln_pb2
 
@@ -28,7 +29,7 @@ _FILE_NAMES = {
 
 
 @click.command()
-@functools.partial(request_parameters, options=INSPECTION_OPTIONS)
+@functools.partial(request_parameters, options=options_of(INSPECT))
 @click.option(
     "--constant",
     "constants",

@@ -2,10 +2,10 @@
 
 import click
 
-from graphkiln.api.messages import as_json
 from graphkiln.cli.backends import open_backend
 from graphkiln.cli.request import json_option
 from graphkiln.cli.server_flags import Server, server_option
+from graphkiln.service.messages import as_json
 from graphkiln_client._shared.wording import printable
 from graphkiln_client.v1 import kiln_pb2
 

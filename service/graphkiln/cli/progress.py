@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import Progress as LiveDisplay
 from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from graphkiln.jobs.engine import Progress
+from graphkiln.tasks.task import Progress
 from graphkiln_client._shared.wording import printable
 
 _SECONDS_BETWEEN_LINES = 2

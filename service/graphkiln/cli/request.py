@@ -11,8 +11,7 @@ import click
 
 from graphkiln.cli.server_flags import Server, server_option
 from graphkiln.compiler.targets import NO_TARGET
-from graphkiln.options import INPUT_FORMATS, POLICIES, SEMANTICS, Options
-from graphkiln.pass_list import FORMS
+from graphkiln.options import INPUT_FORMATS, OPTIONS, Options
 from graphkiln.saved_model.directories import model_file
 
 _ENCODING_SUFFIXES = (".pb", ".pbtxt", ".json", ".txt")
@@ -28,27 +27,21 @@ class Request:
     """None to do the work here."""
 
 
-def _repeated(flag: str, name: str, metavar: str, meaning: str) -> Any:
-    return click.option(flag, name, metavar=metavar, multiple=True, help=f"{meaning} Repeatable.")
+def flag(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """The flag of one option."""
+    option, default = OPTIONS[name], getattr(Options, name)
+    settings: dict[str, Any] = {"help": option.meaning, "metavar": option.metavar or None}
+    if option.choices:
+        settings["type"] = click.Choice(option.choices)
+    if option.singular:
+        settings |= {"multiple": True, "help": f"{option.meaning} Repeatable."}
+    elif name == "input_format":
+        settings["help"] += " By default, what the file's name tells, or else graph_def."
+    else:
+        settings |= {"default": default, "show_default": bool(default), "is_flag": default is False}
+    return click.option(f"--{option.singular or name.replace('_', '-')}", name, **settings)
 
 
-def _choice(
-    name: str, choices: tuple[str, ...], meaning: str
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    return click.option(
-        f"--{name}",
-        type=click.Choice(choices),
-        default=getattr(Options, name),
-        show_default=True,
-        help=meaning,
-    )
-
-
-form_option = _choice("form", FORMS, "How the rewritten graph calls its clusters.")
-policy_option = _choice("policy", POLICIES, "Compile what pays, or all that is safe.")
-semantics_option = _choice(
-    "semantics", SEMANTICS, "Keep TensorFlow's checks and seeds, or act as jit_compile."
-)
 json_option = click.option("--json", "in_json", is_flag=True, help="Print JSON, for a program.")
 gpu_option = click.option(
     "--gpu-description",
@@ -60,43 +53,13 @@ gpu_option = click.option(
 )
 
 _FILE = click.argument("file", type=click.Path(exists=True, path_type=Path))
-_OPTIONS = {
-    "fetches": _repeated(
-        "--fetch", "fetches", "TENSOR", "A tensor to compute; by default every sink."
-    ),
-    "feeds": _repeated(
-        "--feed", "feeds", "NAME[=SPEC]", "An input, such as x or 'x=float32[8,32]'."
-    ),
-    "keep": _repeated("--keep", "keep", "NODE", "A node to keep for its effects."),
-    "targets": _repeated(
-        "--target", "targets", "TARGET", "cpu (the default), cuda:sm_NN, or none."
-    ),
-    "form": form_option,
-    "passes": _repeated(
-        "--pass", "passes", "NAME[:KEY=VALUE,...]", "The next pass, in place of the form's own."
-    ),
-    "policy": policy_option,
-    "semantics": semantics_option,
-    "input_format": click.option(
-        "--input-format",
-        type=click.Choice(INPUT_FORMATS),
-        help="By default, what the file's name tells, or else graph_def.",
-    ),
-    "signature": click.option(
-        "--signature", metavar="NAME", default="", help="A SavedModel's signature."
-    ),
-    "function": click.option(
-        "--function", metavar="NAME", default="", help="A function of the library."
-    ),
-    "args": _repeated(
-        "--arg", "args", "SPEC", "The function's next argument, such as 'float32[8,32]'."
-    ),
-    "aliases": _repeated("--alias", "aliases", "I,J", "Argument positions that hold one variable."),
-}
+_FOR_PROGRAMS = ("layout", "executables", "device")
+COMPILE_FLAGS = tuple(name for name in OPTIONS if name not in _FOR_PROGRAMS)
+_REWRITE_FLAGS = tuple(name for name in COMPILE_FLAGS if name not in ("artifacts", "dump_passes"))
 
 
 def request_parameters(
-    command: Callable[..., None], options: Collection[str] = tuple(_OPTIONS)
+    command: Callable[..., None], options: Collection[str] = _REWRITE_FLAGS
 ) -> Callable[..., None]:
     """Gives a command FILE and these options of a compile, as its first argument, a Request."""
 
@@ -111,7 +74,7 @@ def request_parameters(
         command(Request(file, Options(**values), server), **given)
 
     decorated: Callable[..., None] = with_request
-    for parameter in reversed((_FILE, *(_OPTIONS[name] for name in options), server_option)):
+    for parameter in reversed((_FILE, *map(flag, options), server_option)):
         decorated = parameter(decorated)
     return decorated
 

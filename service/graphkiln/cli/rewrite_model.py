@@ -6,14 +6,14 @@ import click
 
 from graphkiln.cli.backends import open_backend
 from graphkiln.cli.progress import showing_progress
-from graphkiln.cli.request import form_option, label_of, policy_option, semantics_option
+from graphkiln.cli.request import flag, label_of
 from graphkiln.cli.server_flags import Server, server_option
 from graphkiln.cli.summary import placement
 from graphkiln.errors import JobError
-from graphkiln.jobs.submission import LONGEST_LABEL
 from graphkiln.options import Options
 from graphkiln.saved_model.requests import Part
 from graphkiln.saved_model.rewrite import rewrite_saved_model
+from graphkiln.service.plans import LONGEST_LABEL
 from graphkiln_client._shared.wording import printable
 from graphkiln_client.v1.report_pb2 import Report
 
@@ -28,9 +28,9 @@ from graphkiln_client.v1.report_pb2 import Report
     type=click.Path(path_type=Path),
     help="Where to write the new model: a new or empty directory.",
 )
-@form_option
-@policy_option
-@semantics_option
+@flag("form")
+@flag("policy")
+@flag("semantics")
 @server_option
 def rewrite_model(
     model: Path, output: Path, form: str, policy: str, semantics: str, server: Server | None

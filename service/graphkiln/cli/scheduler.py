@@ -4,8 +4,8 @@ import asyncio
 
 import click
 
-from graphkiln.api.settings import SchedulerSettings
 from graphkiln.cli.settings_flags import Flag, begin, flags_of, require_dask
+from graphkiln.settings import SchedulerSettings
 
 
 @click.command(params=flags_of(SchedulerSettings))
@@ -16,7 +16,7 @@ def scheduler(**flags: Flag) -> None:
     """
     settings = begin(SchedulerSettings, flags)
     require_dask()
-    from graphkiln.api.fleet.scheduler import schedule
+    from graphkiln.workers.dask.scheduler import schedule
 
     asyncio.run(schedule(settings, _announce))
 

@@ -4,8 +4,8 @@ import asyncio
 
 import click
 
-from graphkiln.api.settings import Settings
 from graphkiln.cli.settings_flags import Flag, begin, flags_of, require_dask
+from graphkiln.settings import Settings
 
 
 @click.command(params=flags_of(Settings))

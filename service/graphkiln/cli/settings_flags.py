@@ -10,8 +10,8 @@ from pydantic import ByteSize
 from pydantic.fields import FieldInfo
 
 from graphkiln import logs
-from graphkiln.api.settings import ProcessSettings, flag_of
-from graphkiln.jobs.worker_main import LOG_FORMAT_VARIABLE
+from graphkiln.settings import ProcessSettings, flag_of
+from graphkiln.workers.process_main import LOG_FORMAT_VARIABLE
 
 Flag = str | bool | tuple[str, ...] | None
 _Settings = TypeVar("_Settings", bound=ProcessSettings)

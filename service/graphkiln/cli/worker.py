@@ -4,8 +4,8 @@ import asyncio
 
 import click
 
-from graphkiln.api.settings import WorkerSettings
 from graphkiln.cli.settings_flags import Flag, begin, flags_of, require_dask
+from graphkiln.settings import WorkerSettings
 
 
 @click.command(params=flags_of(WorkerSettings))
@@ -16,7 +16,7 @@ def worker(**flags: Flag) -> None:
     """
     settings = begin(WorkerSettings, flags)
     require_dask()
-    from graphkiln.api.fleet.worker import work
+    from graphkiln.workers.dask.worker import work
 
     def announce(http_address: str) -> None:
         click.echo(

@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 from graphkiln.errors import KilnError
 
-EXTRAS = ("hlo", "optimized_hlo", "ptx", "costs")
-"""The kinds of artifact that can be had besides the executable."""
-
 
 class CompileError(KilnError):
     """XLA refused a program."""

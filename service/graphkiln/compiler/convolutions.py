@@ -1,4 +1,4 @@
-"""Writes a convolution as a gather and a matrix product, in StableHLO text.
+"""Writes a convolution as a gather and a matrix product.
 
 XLA hands a convolution to cuDNN, and only a GPU can say which of cuDNN's engines suits it. With no
 GPU, XLA names the engine -1, and the executable fails when it runs.
@@ -7,20 +7,16 @@ GPU, XLA names the engine -1, and the executable fails when it runs.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-_SUMMED_AS = {"f16": "f32", "bf16": "f32"}
+import numpy as np
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 
-
-class Tensor(NamedTuple):
-    shape: tuple[int, ...]
-    element: str
-
-    def __str__(self) -> str:
-        return f"tensor<{'x'.join([*map(str, self.shape), self.element])}>"
+_SUMMED_IN_FLOAT32 = ("f16", "bf16")
 
 
-class Window(NamedTuple):
+class _Window(NamedTuple):
     """Along one spatial axis."""
 
     stride: int
@@ -31,123 +27,98 @@ class Window(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Convolution:
-    """None of its tensors is empty."""
-
-    input: Tensor
-    kernel: Tensor
-    output: Tensor
-    input_axes: tuple[int, ...]
-    """Batch, spatial axes, feature."""
-    kernel_axes: tuple[int, ...]
-    """Spatial axes, input feature, output feature."""
-    output_axes: tuple[int, ...]
-    """Batch, spatial axes, feature."""
-    windows: tuple[Window, ...]
+class _Convolution:
+    places: tuple[int, ...]
+    """The output's sizes: batch, spatial axes, feature."""
+    element: Any
+    windows: tuple[_Window, ...]
     feature_groups: int
     batch_groups: int
-    precision: str
-    """Its `precision_config` attribute."""
-
-    @property
-    def ordered_output(self) -> tuple[int, ...]:
-        """The output's sizes, in the order of `output_axes`."""
-        return tuple(self.output.shape[axis] for axis in self.output_axes)
+    precision: Any
 
 
-class _Value(NamedTuple):
-    name: str
-    type: Tensor
+def replace_by_product(op: Any) -> None:
+    """Call it in the op's context. XLA itself turns a convolution of an empty tensor into zeros."""
+    if any(0 in each.type.shape for each in (*op.operands, op.result)):
+        return
+    axes = stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"])
+    inputs = (
+        axes.input_batch_dimension,
+        *axes.input_spatial_dimensions,
+        axes.input_feature_dimension,
+    )
+    features = axes.kernel_input_feature_dimension, axes.kernel_output_feature_dimension
+    outputs = (
+        axes.output_batch_dimension,
+        *axes.output_spatial_dimensions,
+        axes.output_feature_dimension,
+    )
+    convolution = _read(op, outputs)
+    with ir.InsertionPoint(op):
+        image = _transpose(op.operands[0], inputs)
+        kernel = _transpose(op.operands[1], (*axes.kernel_spatial_dimensions, *features))
+        if mirrored := [axis for axis, each in enumerate(convolution.windows) if each.is_reversed]:
+            kernel = stablehlo.reverse(kernel, _array(mirrored))
+        # The two orders differ in the size of what lies between the gather and the product.
+        _, *sizes, depth = image.type.shape
+        _, *places, channels = convolution.places
+        patches = convolution.batch_groups * math.prod(places) * depth
+        order = _gather_first if patches <= math.prod(sizes) * channels else _multiply_first
+        back = [outputs.index(axis) for axis in range(len(outputs))]
+        op.result.replace_all_uses_with(_transpose(order(convolution, image, kernel), back))
+    op.erase()
 
 
-class _Body:
-    """The lines of a function."""
+def _read(op: Any, output_axes: Sequence[int]) -> _Convolution:
+    given, rank = op.attributes, len(output_axes) - 2
 
-    def __init__(self) -> None:
-        self.lines: list[str] = []
+    def per_axis(name: str, default: int) -> list[Any]:
+        return list(given[name]) if name in given else [default] * rank
 
-    def add(self, op: str, operands: Sequence[_Value], attributes: str, result: Tensor) -> _Value:
-        value = _Value(f"%{len(self.lines)}", result)
-        names = ", ".join(each.name for each in operands)
-        types = ", ".join(str(each.type) for each in operands)
-        self.lines.append(
-            f'{value.name} = "stablehlo.{op}"({names}) {{{attributes}}} : ({types}) -> {result}'
-        )
-        return value
-
-    def reshape(self, value: _Value, *shape: int) -> _Value:
-        return self.add("reshape", [value], "", Tensor(shape, value.type.element))
-
-    def transpose(self, value: _Value, axes: Sequence[int]) -> _Value:
-        result = Tensor(tuple(value.type.shape[axis] for axis in axes), value.type.element)
-        return self.add("transpose", [value], _array("permutation", axes), result)
-
-    def convert(self, value: _Value, element: str) -> _Value:
-        return self.add("convert", [value], "", Tensor(value.type.shape, element))
-
-    def filled(self, number: int, result: Tensor) -> _Value:
-        scalar = Tensor((), "i32")
-        constant = self.add("constant", [], f"value = dense<{number}> : {scalar}", scalar)
-        converted = self.convert(constant, result.element)
-        return self.add("broadcast_in_dim", [converted], _array("broadcast_dimensions", []), result)
-
-    def sum(self, value: _Value, axis: int) -> _Value:
-        shape, element = value.type
-        zero = self.filled(0, Tensor((), element))
-        total = _Value(f"%{len(self.lines)}", Tensor(shape[:axis] + shape[axis + 1 :], element))
-        self.lines.append(
-            f"{total.name} = stablehlo.reduce({value.name} init: {zero.name}) applies "
-            f"stablehlo.add across dimensions = [{axis}] : ({value.type}, {zero.type}) -> "
-            f"{total.type}"
-        )
-        return total
+    padding = np.array(given["padding"]) if "padding" in given else np.zeros((rank, 2), int)
+    windows = map(
+        _Window,
+        per_axis("window_strides", 1),
+        padding.tolist(),
+        per_axis("lhs_dilation", 1),
+        per_axis("rhs_dilation", 1),
+        per_axis("window_reversal", False),
+    )
+    return _Convolution(
+        tuple(op.result.type.shape[axis] for axis in output_axes),
+        op.result.type.element_type,
+        tuple(windows),
+        given["feature_group_count"].value,
+        given["batch_group_count"].value,
+        given["precision_config"] if "precision_config" in given else None,  # noqa: SIM401
+    )
 
 
-def as_product(convolution: Convolution, name: str) -> str:
-    """A private function of the input and the kernel."""
-    body, output = _Body(), convolution.output
-    image = body.transpose(_Value("%input", convolution.input), convolution.input_axes)
-    kernel = body.transpose(_Value("%kernel", convolution.kernel), convolution.kernel_axes)
-    if mirrored := [axis for axis, each in enumerate(convolution.windows) if each.is_reversed]:
-        kernel = body.add("reverse", [kernel], _array("dimensions", mirrored), kernel.type)
-    # The two orders differ in the size of what lies between the gather and the product.
-    _, *sizes, features = image.type.shape
-    _, *places, outputs = convolution.ordered_output
-    patches = convolution.batch_groups * math.prod(places) * features
-    order = _gather_first if patches <= math.prod(sizes) * outputs else _multiply_first
-    axes = [convolution.output_axes.index(axis) for axis in range(len(output.shape))]
-    returned = body.transpose(order(body, convolution, image, kernel), axes)
-    parameters = f"%input: {convolution.input}, %kernel: {convolution.kernel}"
-    heading = f"func.func private @{name}({parameters}) -> {output} {{"
-    return "\n".join([heading, *body.lines, f"func.return {returned.name} : {output}", "}"])
-
-
-def _gather_first(body: _Body, convolution: Convolution, image: _Value, kernel: _Value) -> _Value:
+def _gather_first(convolution: _Convolution, image: Any, kernel: Any) -> Any:
     """Multiplies the patch under each place with the whole kernel."""
     *taps, inputs, outputs = kernel.type.shape
-    image = body.reshape(image, *image.type.shape[:-1], 1, image.type.shape[-1])
-    patches = _under_taps(body, convolution, image, taps)
-    kernel = body.reshape(kernel, 1, math.prod(taps) * inputs, outputs)
-    product = _product(body, convolution, patches, kernel, convolution.output.element)
-    return body.reshape(product, *convolution.ordered_output)
+    image = _reshape(image, *image.type.shape[:-1], 1, image.type.shape[-1])
+    patches = _under_taps(convolution, image, taps)
+    kernel = _reshape(kernel, 1, math.prod(taps) * inputs, outputs)
+    return _reshape(
+        _product(convolution, patches, kernel, convolution.element), *convolution.places
+    )
 
 
-def _multiply_first(body: _Body, convolution: Convolution, image: _Value, kernel: _Value) -> _Value:
+def _multiply_first(convolution: _Convolution, image: Any, kernel: Any) -> Any:
     """Multiplies each pixel with each tap, and adds up what belongs to each place."""
     *taps, inputs, outputs = kernel.type.shape
     _, *sizes, features = image.type.shape
-    area, element = math.prod(taps), convolution.output.element
-    pixels = body.reshape(image, math.prod(image.type.shape[:-1]), 1, features)
-    kernel = body.reshape(kernel, area, inputs, outputs)
-    product = _product(body, convolution, pixels, kernel, _SUMMED_AS.get(element, element))
-    product = body.reshape(product, convolution.ordered_output[0], *sizes, area, outputs)
-    total = body.sum(_under_taps(body, convolution, product, taps), axis=1)
-    return body.reshape(body.convert(total, element), *convolution.ordered_output)
+    area, element = math.prod(taps), convolution.element
+    wide = ir.F32Type.get() if str(element) in _SUMMED_IN_FLOAT32 else element
+    pixels = _reshape(image, math.prod(image.type.shape[:-1]), 1, features)
+    product = _product(convolution, pixels, _reshape(kernel, area, inputs, outputs), wide)
+    product = _reshape(product, convolution.places[0], *sizes, area, outputs)
+    total = _sum_over_taps(_under_taps(convolution, product, taps))
+    return _reshape(stablehlo.convert(_type(total.type.shape, element), total), *convolution.places)
 
 
-def _product(
-    body: _Body, convolution: Convolution, rows: _Value, kernels: _Value, element: str
-) -> _Value:
+def _product(convolution: _Convolution, rows: Any, kernels: Any, element: Any) -> Any:
     """From (row, tap, feature) and (kernel, tap and input, output) to (row, kernel, output).
 
     Each group of the rows or of the features meets its own share of the outputs.
@@ -155,36 +126,36 @@ def _product(
     by_batch, by_feature = convolution.batch_groups, convolution.feature_groups
     (all_rows, area, features), (count, depth, outputs) = rows.type.shape, kernels.type.shape
     groups, height = by_batch * by_feature, all_rows // by_batch
-    rows = body.reshape(rows, by_batch, height, area, by_feature, features // by_feature)
-    rows = body.reshape(body.transpose(rows, [0, 3, 1, 2, 4]), groups, height, depth)
-    product = body.add(
-        "dot_general",
-        [rows, body.reshape(kernels, count, depth, groups, outputs // groups)],
-        f"precision_config = {convolution.precision}, dot_dimension_numbers = #stablehlo.dot<"
-        "lhs_batching_dimensions = [0], rhs_batching_dimensions = [2], "
-        "lhs_contracting_dimensions = [2], rhs_contracting_dimensions = [1]>",
-        Tensor((groups, height, count, outputs // groups), element),
+    rows = _reshape(rows, by_batch, height, area, by_feature, features // by_feature)
+    product = stablehlo.dot_general(
+        _type((groups, height, count, outputs // groups), element),
+        _reshape(_transpose(rows, [0, 3, 1, 2, 4]), groups, height, depth),
+        _reshape(kernels, count, depth, groups, outputs // groups),
+        stablehlo.DotDimensionNumbers.get(
+            lhs_batching_dimensions=[0],
+            rhs_batching_dimensions=[2],
+            lhs_contracting_dimensions=[2],
+            rhs_contracting_dimensions=[1],
+        ),
+        precision_config=convolution.precision,
     )
-    return body.reshape(body.transpose(product, [1, 2, 0, 3]), height, count, outputs)
+    return _reshape(_transpose(product, [1, 2, 0, 3]), height, count, outputs)
 
 
-def _under_taps(
-    body: _Body, convolution: Convolution, image: _Value, taps: Sequence[int]
-) -> _Value:
+def _under_taps(convolution: _Convolution, image: Any, taps: Sequence[int]) -> Any:
     """From (batch, spatial axes, layer, feature) to (batch and place, tap, feature).
 
     The image has one layer for all the taps, or one for each.
     """
-    (batch, *_, layers, features), element = image.type
-    places, rank = convolution.ordered_output[1:-1], len(taps)
-    grid = Tensor((*places, *taps, 1), "i32")
+    batch, *_, layers, features = image.type.shape
+    places, rank = convolution.places[1:-1], len(taps)
+    grid = _type((*places, *taps, 1), ir.IntegerType.get_signless(32))
 
-    def coordinate(steps: dict[int, int]) -> _Value:
-        total = body.filled(0, grid)
+    def coordinate(steps: dict[int, int]) -> Any:
+        total = _filled(0, grid)
         for axis, step in steps.items():
-            count = body.add("iota", [], f"iota_dimension = {axis} : i64", grid)
-            term = body.add("multiply", [count, body.filled(step, grid)], "", grid)
-            total = body.add("add", [total, term], "", grid)
+            term = stablehlo.multiply(stablehlo.iota(grid, axis), _filled(step, grid))
+            total = stablehlo.add(total, term)
         return total
 
     coordinates = [
@@ -192,43 +163,61 @@ def _under_taps(
         for axis, window in enumerate(convolution.windows)
     ]
     tap_number = {rank + axis: math.prod(taps[axis + 1 :]) for axis in range(rank)}
-    indices = body.add(
-        "concatenate",
-        [*coordinates, coordinate(tap_number if layers > 1 else {})],
-        f"dimension = {2 * rank} : i64",
-        Tensor((*places, *taps, rank + 1), "i32"),
-    )
+    coordinates.append(coordinate(tap_number if layers > 1 else {}))
     indexed = list(range(1, rank + 2))
-    gathered = body.add(
-        "gather",
-        [_padded(body, image, convolution.windows), indices],
-        f"{_array('slice_sizes', [batch, *[1] * len(indexed), features])}, "
-        f"dimension_numbers = #stablehlo.gather<offset_dims = [0, {2 * rank + 1}], "
-        f"collapsed_slice_dims = {indexed}, start_index_map = {indexed}, "
-        f"index_vector_dim = {2 * rank}>",
-        Tensor((batch, *places, *taps, features), element),
+    gathered = stablehlo.gather(
+        _padded(image, convolution.windows),
+        stablehlo.concatenate(coordinates, 2 * rank),
+        stablehlo.GatherDimensionNumbers.get(
+            offset_dims=[0, 2 * rank + 1],
+            collapsed_slice_dims=indexed,
+            operand_batching_dims=[],
+            start_indices_batching_dims=[],
+            start_index_map=indexed,
+            index_vector_dim=2 * rank,
+        ),
+        _array([batch, *[1] * len(indexed), features]),
     )
-    return body.reshape(gathered, batch * math.prod(places), math.prod(taps), features)
+    return _reshape(gathered, batch * math.prod(places), math.prod(taps), features)
 
 
-def _padded(body: _Body, image: _Value, windows: Sequence[Window]) -> _Value:
-    batch, *sizes, layers, features = image.type.shape
-    padded = [
-        (size - 1) * each.input_dilation + 1 + sum(each.padding)
-        for size, each in zip(sizes, windows, strict=True)
-    ]
-    amounts = {
-        "edge_padding_low": [each.padding[0] for each in windows],
-        "edge_padding_high": [each.padding[1] for each in windows],
-        "interior_padding": [each.input_dilation - 1 for each in windows],
-    }
-    return body.add(
-        "pad",
-        [image, body.filled(0, Tensor((), image.type.element))],
-        ", ".join(_array(name, [0, *each, 0, 0]) for name, each in amounts.items()),
-        Tensor((batch, *padded, layers, features), image.type.element),
+def _padded(image: Any, windows: Sequence[_Window]) -> Any:
+    low, high = ([each.padding[side] for each in windows] for side in (0, 1))
+    between = [each.input_dilation - 1 for each in windows]
+    zero = _filled(0, _type((), image.type.element_type))
+    return stablehlo.pad(image, zero, *(_array([0, *each, 0, 0]) for each in (low, high, between)))
+
+
+def _sum_over_taps(value: Any) -> Any:
+    (rows, _, features), element = value.type.shape, value.type.element_type
+    scalar = _type((), element)
+    total = stablehlo.ReduceOp(
+        [_type((rows, features), element)], [value], [_filled(0, scalar)], _array([1])
     )
+    block = total.regions[0].blocks.append(scalar, scalar)
+    with ir.InsertionPoint(block):
+        stablehlo.return_([stablehlo.add(*block.arguments)])
+    return total.result
 
 
-def _array(name: str, numbers: Sequence[int]) -> str:
-    return f"{name} = array<i64{': ' if numbers else ''}{', '.join(map(str, numbers))}>"
+def _filled(number: int, result: Any) -> Any:
+    value: Any = np.array(number, np.int32)
+    constant = stablehlo.constant(ir.DenseElementsAttr.get(value))
+    scalar = stablehlo.convert(_type((), result.element_type), constant)
+    return stablehlo.broadcast_in_dim(result, scalar, _array([]))
+
+
+def _reshape(value: Any, *shape: int) -> Any:
+    return stablehlo.reshape(_type(shape, value.type.element_type), value)
+
+
+def _transpose(value: Any, axes: Sequence[int]) -> Any:
+    return stablehlo.transpose(value, _array(axes))
+
+
+def _type(shape: Sequence[int], element: Any) -> Any:
+    return ir.RankedTensorType.get(list(shape), element)
+
+
+def _array(numbers: Sequence[int]) -> Any:
+    return ir.DenseI64ArrayAttr.get(list(numbers))

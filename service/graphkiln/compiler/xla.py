@@ -15,15 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from jax.extend.backend import get_backend
 from jax.extend.mlir import ir, passmanager
-from jax.extend.mlir.dialects import stablehlo as dialect
 from jax.interpreters.mlir import make_ir_context, module_to_bytecode
 from jaxlib import _jax, xla_client
 
 from graphkiln.compiler.builds import Build, Compiled, CompileError, OutOfGpuMemory
-from graphkiln.compiler.convolutions import Convolution, Tensor, Window, as_product
+from graphkiln.compiler.convolutions import replace_by_product
 from graphkiln.compiler.gpus import GPUS, Card, read_card
 from graphkiln.compiler.targets import (
     CPU,
@@ -88,12 +86,6 @@ def compile_on_gpu(
         return _compiled(compiler, module, build, autotuned=True)
 
 
-def compile_locally(stablehlo: bytes, device: Any) -> Any:
-    """What a job gets with no service: compiled and loaded in its own process, never serialized."""
-    module = _prepared_module(stablehlo)
-    return _compiler(device.client.compile_and_load, module, device)({})
-
-
 def local_cpu() -> Any:
     return _cpu_client().local_devices()[0]
 
@@ -147,65 +139,12 @@ def _find_ops(module: Any, name: str) -> list[Any]:
 
 
 def _without_convolutions(original: Any) -> Any:
-    """A copy that calls a function of products in place of each convolution."""
+    """A copy that has products in place of each convolution."""
     with original.context, ir.Location.unknown():
         module = ir.Module.parse(module_to_bytecode(original))
-        for index, op in enumerate(_find_ops(module, "stablehlo.convolution")):
-            # XLA itself turns these into zeros.
-            if any(0 in each.type.shape for each in (*op.operands, op.result)):
-                continue
-            name = f"graphkiln_convolution_{index}"
-            written = ir.Module.parse(as_product(_read_convolution(op), name))
-            module.body.append(written.body.operations[0])
-            callee: dict[str, Any] = {"callee": ir.FlatSymbolRefAttr.get(name)}
-            with ir.InsertionPoint(op):
-                call = ir.Operation.create("func.call", [op.result.type], list(op.operands), callee)
-            op.result.replace_all_uses_with(call.result)
-            op.erase()
+        for op in _find_ops(module, "stablehlo.convolution"):
+            replace_by_product(op)
     return module
-
-
-def _read_convolution(op: Any) -> Convolution:
-    given = op.attributes
-    axes = dialect.ConvDimensionNumbers(given["dimension_numbers"])
-    rank = len(axes.input_spatial_dimensions)
-
-    def per_axis(name: str, default: int) -> list[Any]:
-        return list(given[name]) if name in given else [default] * rank
-
-    padding = np.array(given["padding"]) if "padding" in given else np.zeros((rank, 2), int)
-    windows = map(
-        Window,
-        per_axis("window_strides", 1),
-        padding.tolist(),
-        per_axis("lhs_dilation", 1),
-        per_axis("rhs_dilation", 1),
-        per_axis("window_reversal", False),
-    )
-    image, kernel, output = (
-        Tensor(tuple(each.type.shape), str(each.type.element_type))
-        for each in (*op.operands, op.result)
-    )
-    return Convolution(
-        image,
-        kernel,
-        output,
-        (axes.input_batch_dimension, *axes.input_spatial_dimensions, axes.input_feature_dimension),
-        (
-            *axes.kernel_spatial_dimensions,
-            axes.kernel_input_feature_dimension,
-            axes.kernel_output_feature_dimension,
-        ),
-        (
-            axes.output_batch_dimension,
-            *axes.output_spatial_dimensions,
-            axes.output_feature_dimension,
-        ),
-        tuple(windows),
-        given["feature_group_count"].value,
-        given["batch_group_count"].value,
-        str(given["precision_config"]) if "precision_config" in given else "[]",
-    )
 
 
 @contextlib.contextmanager

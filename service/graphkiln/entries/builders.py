@@ -16,8 +16,8 @@ from pathlib import Path
 import graphkiln
 import graphkiln_client
 from graphkiln.entries import fork_server
-from graphkiln.entries.installations import Installation
 from graphkiln.errors import JobError, how_it_ended
+from graphkiln.machine.installations import Installation
 from graphkiln_client._shared.environments import Environment
 from graphkiln_client.v1 import kiln_pb2, report_pb2
 

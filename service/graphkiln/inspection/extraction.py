@@ -6,23 +6,23 @@ from dataclasses import dataclass, field
 from graphkiln import dtypes
 from graphkiln.errors import InvalidInput, NotFound, quoted, suggestion
 from graphkiln.ir import attrs, kinds, protos
-from graphkiln.ir.exporter import Exporter
-from graphkiln.ir.files import Input, read_input
 from graphkiln.ir.graph import Node, Tensor
-from graphkiln.ir.importer import split_tensor_name
 from graphkiln.ir.library import FunctionLibrary
 from graphkiln.ir.protos import Message
+from graphkiln.ir.serde.exporter import Exporter
+from graphkiln.ir.serde.files import Input, read_input
+from graphkiln.ir.serde.importer import split_tensor_name
 from graphkiln.options import Options
-from graphkiln.passes.select import Selection
-from graphkiln.pipeline.rewrite import read_work
-from graphkiln.pipeline.work import Work
+from graphkiln.passes.prepare.select import Selection
+from graphkiln.passes.unit import Unit
+from graphkiln.rewrite import read_unit
 from graphkiln.tf_bridge import definitions
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,199}")
 
 
 @dataclass(frozen=True)
-class Extraction:
+class ExtractedFunction:
     name: str
     function: bytes
     library: bytes
@@ -31,7 +31,7 @@ class Extraction:
     fetches: list[str] = field(default_factory=list)
 
 
-def extract_function(data: bytes, options: Options, name: str = "") -> Extraction:
+def extract_function(data: bytes, options: Options, name: str = "") -> ExtractedFunction:
     """`name` is what to call a subgraph's function."""
     request = read_input(data, options)
     if options.wants_function:
@@ -40,21 +40,21 @@ def extract_function(data: bytes, options: Options, name: str = "") -> Extractio
         require_function(request)
         library = FunctionLibrary(request.graph_def.library, definitions.op_registry())
         needed = library.subset([request.function])
-        return Extraction(
+        return ExtractedFunction(
             request.function, protos.serialize(library[request.function]), protos.serialize(needed)
         )
-    work, selection = read_work(request, options)
-    library, name = work.importer.library, name or "subgraph"
+    unit, selection = read_unit(request, options)
+    library, name = unit.importer.library, name or "subgraph"
     if not _NAME.fullmatch(name):
         raise InvalidInput(f"The name {quoted(name)} is not letters, digits and underscores.")
     if name in library or name in library.registry:
         raise InvalidInput(
             f"The name {quoted(name)} is taken by an op or a function: give another."
         )
-    function = _as_function(work, selection, name)
+    function = _as_function(unit, selection, name)
     needed = library.subset(library.referenced_by(function.node_def))
     needed.function.append(function)
-    return Extraction(
+    return ExtractedFunction(
         name,
         protos.serialize(function),
         protos.serialize(needed),
@@ -73,8 +73,8 @@ def require_function(request: Input) -> None:
         )
 
 
-def _as_function(work: Work, selection: Selection, name: str) -> Message:
-    graph, table = work.graph, work.inference.table
+def _as_function(unit: Unit, selection: Selection, name: str) -> Message:
+    graph, table = unit.graph, unit.inference.table
     by_name = {node.name: node for node in graph.nodes}
 
     def tensor(reference: str) -> Tensor:
@@ -105,7 +105,7 @@ def _as_function(work: Work, selection: Selection, name: str) -> Message:
     graph.prune()
     graph.is_function, graph.name = True, name
     for node in graph.nodes[len(graph.args) :]:
-        _check_movable(node, work)
+        _check_movable(node, unit)
     function = Exporter().library(graph, 0).function[-1]
     for arg, spec in zip(function.signature.input_arg, specs, strict=True):
         if spec.is_variable:
@@ -114,14 +114,14 @@ def _as_function(work: Work, selection: Selection, name: str) -> Message:
     return function
 
 
-def _check_movable(node: Node, work: Work) -> None:
+def _check_movable(node: Node, unit: Unit) -> None:
     if not node.registered:
         raise InvalidInput(
             f"This TensorFlow does not define {node}, so a function cannot name its outputs."
         )
     if node.op in (kinds.ARG, "_Retval"):
         raise InvalidInput(f"{node} belongs to another function's signature.")
-    taken = work.importer.signature(node.op, node.attrs).input_dtypes
+    taken = unit.importer.signature(node.op, node.attrs).input_dtypes
     if any(map(dtypes.is_ref, (*taken, *node.dtypes))):
         raise InvalidInput(
             f"{node} works on a reference variable, which a function cannot share with its "

@@ -7,26 +7,26 @@ from graphkiln import dtypes
 from graphkiln.analysis.arguments import argument_facts
 from graphkiln.analysis.compilability import Refusal
 from graphkiln.analysis.constants import OVERRIDE, constant_args, demanded_inputs
-from graphkiln.analysis.facts import Facts, Source
 from graphkiln.analysis.inference import Inference
 from graphkiln.errors import InvalidInput, quoted
+from graphkiln.inspection.call_paths import CallPaths
 from graphkiln.inspection.extraction import require_function
 from graphkiln.inspection.given_values import given_values
-from graphkiln.inspection.program import Program, program_of
+from graphkiln.inspection.program import WholeFunction, program_of
 from graphkiln.inspection.refusals import refusals_of
 from graphkiln.inspection.stages import TF_MLIR
-from graphkiln.inspection.trails import Trails
 from graphkiln.ir import attrs, kinds
-from graphkiln.ir.files import read_input
+from graphkiln.ir.facts import Facts, Source
 from graphkiln.ir.graph import Node
 from graphkiln.ir.protos import Message
+from graphkiln.ir.serde.files import read_input
 from graphkiln.ir.values import Value
+from graphkiln.lowering import LoweringCache, check_demands
 from graphkiln.options import Options
 from graphkiln.pass_list import Step
-from graphkiln.pipeline.lowering import LoweringCache
-from graphkiln.pipeline.lowering_checks import check_demands
-from graphkiln.pipeline.rewrite import read_work, run_pass
-from graphkiln.pipeline.work import Work
+from graphkiln.passes.manager import PassManager
+from graphkiln.passes.unit import Unit
+from graphkiln.rewrite import read_unit
 from graphkiln.tf_bridge import mlir
 from graphkiln.tf_bridge.lowering import LoweringError
 from graphkiln_client.v1 import kiln_pb2
@@ -52,29 +52,30 @@ def inspect_function(
     request = read_input(data, options)
     require_function(request)
     _allow_inlining(request.graph_def.library)
-    work, _ = read_work(request, options)
-    trails, arguments = Trails(work.graph), list(work.graph.args)
+    unit, _ = read_unit(request, options)
+    manager = PassManager(unit)
+    paths, arguments = CallPaths(unit.graph), list(unit.graph.args)
     for name in ("expand", "forward-handles", "drop-checks"):
-        run_pass(work, Step(name, {}))
+        manager.run(Step(name, {}))
 
     answer = kiln_pb2.InspectFunctionResponse(function=request.function)
-    facts = _describe_arguments(work, trails, answer)
+    facts = _describe_arguments(unit, paths, answer)
     values = given_values(constants, [each.spec for each in facts])
     for position in answer.constant_indices:
         facts[position] = facts[position]._replace(
             source=Source.FEED, feeds=(arguments[position].name,)
         )
-    _infer_with(work, facts, values)
+    _infer_with(unit, facts, values)
     for name in ("fold", "guards"):
-        run_pass(work, Step(name, {}))
+        manager.run(Step(name, {}))
 
-    refusals = refusals_of(work, trails)
+    refusals = refusals_of(unit, paths)
     lacking = _lacking(answer, facts, values)
     ir: dict[str, bytes] = {}
     if options.targets and not refusals and not lacking:
-        program = program_of(work, arguments)
+        program = program_of(unit, arguments)
         try:
-            check_demands(work.graph, work.inference.table)
+            check_demands(unit.graph, unit.inference.table)
             lowered = program.lower(cache)
         except LoweringError as error:
             if (blamed := error.blamed(len(program.originals))) is None:
@@ -86,7 +87,7 @@ def inspect_function(
             if stages:
                 ir = {"stablehlo": lowered.stablehlo, **_tf_mlir(program, stages)}
     for node, (code, reason) in refusals.items():
-        answer.refusals.add(code=code, reason=reason, frames=trails.frames(node))
+        answer.refusals.add(code=code, reason=reason, frames=paths.frames(node))
     answer.compilable = not answer.refusals
     if stages and not ir:
         raise _no_ir(answer, lacking)
@@ -102,19 +103,19 @@ def _allow_inlining(library: Message) -> None:
 
 
 def _describe_arguments(
-    work: Work, trails: Trails, answer: kiln_pb2.InspectFunctionResponse
+    unit: Unit, paths: CallPaths, answer: kiln_pb2.InspectFunctionResponse
 ) -> list[Facts]:
     inference = Inference(fed_sizes=False)
-    facts = argument_facts(work.graph, work.options, inference)
-    inference.run(work.graph, facts)
-    needed_by = constant_args(work.graph, inference.table)
-    for position, (arg, known) in enumerate(zip(work.graph.args, facts, strict=True)):
-        described = answer.arguments.add(name=trails.frames(arg)[0].node, spec=str(known.spec))
+    facts = argument_facts(unit.graph, unit.options, inference)
+    inference.run(unit.graph, facts)
+    needed_by = constant_args(unit.graph, inference.table)
+    for position, (arg, known) in enumerate(zip(unit.graph.args, facts, strict=True)):
+        described = answer.arguments.add(name=paths.frames(arg)[0].node, spec=str(known.spec))
         if known.dtype == dtypes.RESOURCE:
             answer.resource_indices.append(position)
         elif arg in needed_by:
             answer.constant_indices.append(position)
-            described.required_by.extend(trails.frames(needed_by[arg]))
+            described.required_by.extend(paths.frames(needed_by[arg]))
             described.reason = _why_constant(needed_by[arg], inference)
         else:
             answer.plain_indices.append(position)
@@ -132,20 +133,20 @@ def _why_constant(node: Node, inference: Inference) -> str:
     )
 
 
-def _infer_with(work: Work, facts: Sequence[Facts], values: Mapping[int, Value]) -> None:
+def _infer_with(unit: Unit, facts: Sequence[Facts], values: Mapping[int, Value]) -> None:
     """Turns each argument that has a value into a constant, and analyses the function so."""
-    graph = work.graph
+    graph = unit.graph
     for position, value in values.items():
         arg = graph.args[position]
-        arg.become(work.importer.node(arg.name, "Const", attrs.constant(value)))
+        arg.become(unit.importer.node(arg.name, "Const", attrs.constant(value)))
     passed = [position for position in range(len(facts)) if position not in values]
     graph.args = [graph.args[position] for position in passed]
-    work.forget_facts()
-    work.inference = Inference(fed_sizes=False)
-    work.inference.run(graph, [facts[position] for position in passed])
+    unit.forget_facts()
+    unit.inference = Inference(fed_sizes=False)
+    unit.inference.run(graph, [facts[position] for position in passed])
 
 
-def _tf_mlir(program: Program, stages: Sequence[str]) -> dict[str, bytes]:
+def _tf_mlir(program: WholeFunction, stages: Sequence[str]) -> dict[str, bytes]:
     if not any(stage in TF_MLIR for stage in stages):
         return {}
     text = mlir.to_tf_dialect(program.library, program.specs)

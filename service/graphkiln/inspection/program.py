@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from graphkiln import lowering
 from graphkiln.ir import kinds, protos
-from graphkiln.ir.exporter import Exporter
 from graphkiln.ir.graph import Node, Tensor
-from graphkiln.passes.repairs import repair
-from graphkiln.pipeline import lowering
-from graphkiln.pipeline.lowering import Lowered, LoweringCache
-from graphkiln.pipeline.work import Work
+from graphkiln.ir.serde.exporter import Exporter
+from graphkiln.lowering import Lowered, LoweringCache
+from graphkiln.passes.cluster.repairs import repair
+from graphkiln.passes.unit import Unit
 from graphkiln.specs import Spec
 
 
 @dataclass(frozen=True)
-class Program:
+class WholeFunction:
     library: bytes
     """A canonical FunctionDefLibrary, whose last function takes its variables last."""
     specs: list[Spec]
@@ -32,10 +32,10 @@ class Program:
         return lowered
 
 
-def program_of(work: Work, arguments: Sequence[Node]) -> Program:
+def program_of(unit: Unit, arguments: Sequence[Node]) -> WholeFunction:
     """Only for a function without refusals: TensorFlow runs what it can fold while it lowers."""
-    graph, table = work.graph, work.inference.table
-    repaired = repair(graph, work.importer, work.inference, work.checker.treatments)
+    graph, table = unit.graph, unit.inference.table
+    repaired = repair(graph, unit.importer, unit.inference, unit.checker.rules)
     aliases: dict[Node, Node] = {}
     for arg in graph.args:
         variable = table[arg][0].variable
@@ -48,7 +48,7 @@ def program_of(work: Work, arguments: Sequence[Node]) -> Program:
     )
     graph.nodes = [*graph.args, *(node for node in graph.nodes if node.op != kinds.ARG)]
     position_of = {arg: position for position, arg in enumerate(arguments)}
-    return Program(
+    return WholeFunction(
         protos.serialize(Exporter(canonical=True).library(graph, 0)),
         [table[arg][0].spec for arg in graph.args],
         [position_of[arg] for arg in graph.args],

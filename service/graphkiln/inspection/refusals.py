@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from graphkiln import dtypes
 from graphkiln.analysis.compilability import Refusal
-from graphkiln.inspection.trails import Trails
+from graphkiln.inspection.call_paths import CallPaths
 from graphkiln.ir.graph import Node
 from graphkiln.passes.unit import Unit
 
@@ -14,7 +14,7 @@ _GUARDED = Refusal(
 )
 
 
-def refusals_of(unit: Unit, trails: Trails) -> dict[Node, Refusal]:
+def refusals_of(unit: Unit, paths: CallPaths) -> dict[Node, Refusal]:
     """For a function that has been through the passes before `cluster`. Inner nodes included."""
     checked = unit.checker.refusals
     found = {
@@ -24,7 +24,7 @@ def refusals_of(unit: Unit, trails: Trails) -> dict[Node, Refusal]:
         if node in checked or node in unit.guards
     }
     # What a pass added only shares the fault of the node that it serves.
-    found = {node: each for node, each in found.items() if node in trails} or found
+    found = {node: each for node, each in found.items() if node in paths} or found
     own = {
         node: each
         for node, each in found.items()

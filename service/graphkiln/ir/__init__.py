@@ -1,1 +1,1 @@
-"""The graph IR, the function library, and reading and writing TensorFlow's files."""
+"""The graph that passes work on, the facts of its tensors, and ways to walk, edit and check it."""

@@ -137,10 +137,7 @@ class Graph:
     definition: Message | None = None
     """The FunctionDef that it was read from."""
     name: str = ""
-    """The name to write it under; without one, it is named after its contents.
-
-    While this is its definition's name, the submitted function is written, whatever was changed.
-    """
+    """The name to write it under; without one, it is named after its contents."""
     name_may_change: bool = False
     """If a different function has its name, it is written under another."""
     result_names: list[str] | None = None
@@ -157,6 +154,7 @@ class Graph:
     """The GraphDef is so old that a Placeholder's empty shape means an unknown one."""
 
     _names: dict[str, int] = field(default_factory=dict)
+    _submitted: object = None
 
     def fresh_name(self, wanted: str) -> str:
         """Reserves `wanted`, with a number after it if a node has or had that name."""
@@ -175,9 +173,41 @@ class Graph:
         for name in names:
             self._names.setdefault(name, 0)
 
+    def keep_as_submitted(self, keep: bool = True) -> None:
+        """Has its definition written in its place, until anything in it or below it changes."""
+        self._submitted = self._contents() if keep else None
+
     @property
     def is_as_submitted(self) -> bool:
-        return self.definition is not None and self.name == self.definition.signature.name
+        return (
+            self._submitted is not None
+            and not self.name
+            and self._submitted == self._contents()
+            and all(body.is_as_submitted for node in self.nodes for body in node.bodies)
+        )
+
+    @property
+    def written_name(self) -> str:
+        """Empty if it is named after its contents."""
+        return (
+            self.definition.signature.name
+            if self.definition and self.is_as_submitted
+            else self.name
+        )
+
+    def _contents(self) -> object:
+        """By names, so that a copy has the same."""
+        nodes = [
+            (
+                *(node.name, node.op, node.attrs, node.device),
+                [(source.name, port) for source, port in node.inputs],
+                [source.name for source in node.controls],
+            )
+            for node in self.nodes
+        ]
+        effects = {name: node.name for name, node in self.effects.items()}
+        interface = [arg.name for arg in self.args], [each.name for each in self.results], effects
+        return nodes, interface, self.attrs, self.definition, self.result_names
 
     def walk(self) -> Iterator[Graph]:
         """Yields this graph, then every body nested in it."""
@@ -244,25 +274,6 @@ def _copy_body(body: Graph, copies: dict[Node, Node]) -> Graph:
     outputs = {t: Tensor(copies[node], t.port) for node in body.nodes for t in node.outputs}
     copy.rewire(outputs, copies)
     return copy
-
-
-def connected(ties: Iterable[tuple[Node, Node]]) -> list[list[Node]]:
-    """The sets of nodes that the ties join, directly or through others."""
-    neighbours: dict[Node, list[Node]] = {}
-    for one, other in ties:
-        neighbours.setdefault(one, []).append(other)
-        neighbours.setdefault(other, []).append(one)
-    groups = []
-    for start in list(neighbours):
-        group, pending = [], [start]
-        while pending:
-            node = pending.pop()
-            if node in neighbours:
-                group.append(node)
-                pending += neighbours.pop(node)
-        if group:
-            groups.append(group)
-    return groups
 
 
 def in_dependency_order(

@@ -1,4 +1,4 @@
-"""Families of ops that the IR, the analyses and the passes all have to recognise."""
+"""The ops that give a graph its structure. What is known of the others is in `graphkiln.ops`."""
 
 ARG = "_Arg"
 COMPILE_ID = "_xla_compile_id"

@@ -6,8 +6,9 @@ from collections.abc import Container, Iterable, Iterator
 from graphkiln.errors import InvalidInput, quoted, suggestion
 from graphkiln.ir import attrs, protos
 from graphkiln.ir.limits import MAX_NESTING
-from graphkiln.ir.ops import OpRegistry
+from graphkiln.ir.op_defs import OpRegistry
 from graphkiln.ir.protos import Message
+from graphkiln.ir.traversal import reached
 
 # TensorFlow registers no op that is named otherwise, so any other name means a function.
 _OP_NAME = re.compile(r"_*[A-Z][A-Za-z0-9>_]*")
@@ -95,15 +96,13 @@ class FunctionLibrary:
 
     def subset(self, names: Iterable[str]) -> Message:
         """A FunctionDefLibrary of the named functions and all that they need."""
-        pending, needed = list(names), set()
         gradient_of = {each.function_name: each for each in self._gradients}
-        while pending:
-            name = pending.pop()
-            if name not in needed and name in self:
-                needed.add(name)
-                pending += self.callees(name)
-                if name in gradient_of:
-                    pending.append(gradient_of[name].gradient_func)
+
+        def needs(name: str) -> list[str]:
+            gradients = [gradient_of[name].gradient_func] if name in gradient_of else []
+            return [each for each in (*self.callees(name), *gradients) if each in self]
+
+        needed = reached((each for each in names if each in self), needs)
         return protos.FunctionDefLibrary(
             function=[self[name] for name in sorted(needed)],
             gradient=[gradient_of[name] for name in sorted(needed) if name in gradient_of],

@@ -1,1 +1,1 @@
-"""One rewrite in each file. A pass changes its graph in place."""
+"""The passes, in folders by purpose, and what they share. A pass changes its unit in place."""

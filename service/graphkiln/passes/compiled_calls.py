@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from graphkiln import dtypes
 from graphkiln.errors import InvalidInput
 from graphkiln.ir import attrs
-from graphkiln.ir.exporter import DIRECT_CALL
+from graphkiln.ir.edits import drop_attrs
 from graphkiln.ir.graph import Graph, Node
-from graphkiln.passes.edits import drop_attrs, give_up_name
+from graphkiln.ir.serde.exporter import DIRECT_CALL
+from graphkiln.ir.traversal import all_nodes
 
 COMPILED = "_XlaCompiledKernel"
 CONSTANTS = "_XlaNumConstantArgs"
 RESOURCES = "_XlaNumResourceArgs"
+HAS_REFERENCES = "_XlaHasReferenceVars"
 _LOWERED = "_lower_using_switch_merge"
 
 
@@ -27,18 +29,13 @@ def mark_compiled(call: Node, constants: int) -> None:
 
 
 def compiled_calls(graph: Graph) -> Iterator[tuple[Graph, Node]]:
-    """Each one outside the clusters, with the graph that holds it, for the caller to replace.
-
-    The functions around a call give up their submitted names, so that the change is written.
-    """
+    """Each one outside the clusters, with the graph that holds it, for the caller to replace."""
     for node in list(graph.nodes):
         if node.attr(COMPILED) is True and DIRECT_CALL in node.regions:
             yield graph, node
             continue
         for body in node.bodies:
-            for found in compiled_calls(body):
-                give_up_name(body)
-                yield found
+            yield from compiled_calls(body)
 
 
 def argument_counts(call: Node) -> tuple[int, int]:
@@ -54,17 +51,11 @@ def argument_counts(call: Node) -> tuple[int, int]:
     return constants, resources
 
 
-def keep_functional(body: Graph) -> bool:
+def keep_functional(body: Graph) -> None:
     """Grappler would give a compiled function Switches, which XLA then cannot compile.
 
-    It spares those of an XlaLaunch, but not the branches of a Case in one. Returns whether
-    the body changed.
+    It spares those of an XlaLaunch, but not the branches of a Case in one.
     """
-    changed = False
-    for node in body.nodes:
-        changed |= sum(map(keep_functional, node.bodies)) > 0 or _LOWERED in node.attrs
+    for node in all_nodes(body):
         if _LOWERED in node.attrs:
             drop_attrs(node, _LOWERED)
-    if changed:
-        give_up_name(body)
-    return changed

@@ -7,11 +7,11 @@ from typing import Any
 from graphkiln import dtypes
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import attrs, kinds
-from graphkiln.ir.exporter import DIRECT_CALL
+from graphkiln.ir.edits import drop_attrs
 from graphkiln.ir.graph import Graph, Node, Tensor, copy_node
-from graphkiln.ir.importer import Importer
+from graphkiln.ir.serde.exporter import DIRECT_CALL
+from graphkiln.ir.serde.importer import Importer
 from graphkiln.passes import group_checks
-from graphkiln.passes.edits import drop_attrs
 
 GUARANTEED = "_is_guaranteed_constant"
 

@@ -8,7 +8,7 @@ from graphkiln.analysis import deadness
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import kinds
 from graphkiln.ir.graph import Cycle, Graph, Node, Tensor, in_dependency_order
-from graphkiln.ir.importer import Importer
+from graphkiln.ir.serde.importer import Importer
 from graphkiln.placement import Device
 
 NODE_NAME = re.compile(r"[A-Za-z0-9.][\w./>-]*", re.ASCII)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from graphkiln import dtypes
-from graphkiln.analysis.facts import Facts, FactTable, unknown
+from graphkiln.ir.facts import Facts, FactTable, unknown
 from graphkiln.ir.graph import Graph, Node, Tensor
 
 

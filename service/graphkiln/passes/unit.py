@@ -1,6 +1,6 @@
 """What every pass works on: one request's graph, and what is known of it so far."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,9 +10,12 @@ from graphkiln.analysis import devices
 from graphkiln.analysis.arguments import argument_facts
 from graphkiln.analysis.compilability import Compilability, Refusal
 from graphkiln.analysis.inference import Inference
+from graphkiln.ir.facts import FactTable
 from graphkiln.ir.graph import Graph, Node
-from graphkiln.ir.importer import Importer
+from graphkiln.ir.serde.importer import Importer
+from graphkiln.lowering import Lowered, LoweringCache
 from graphkiln.options import Options
+from graphkiln.passes.encapsulate import Subgraph
 from graphkiln.passes.unclustered import Unclustered
 
 
@@ -26,11 +29,31 @@ class Encapsulated(NamedTuple):
 
 
 @dataclass(eq=False)
+class Cluster:
+    subgraph: Subgraph
+    graph: Graph
+    """The one that holds its call."""
+    table: FactTable
+    """As it was when the cluster was made."""
+    call: Node
+    function: bytes = b""
+    """Its canonical FunctionDefLibrary; empty for a marked cluster that XLA cannot be given."""
+    lowered: Lowered | None = None
+
+
+@dataclass(eq=False)
 class Unit:
     graph: Graph
     importer: Importer
     options: Options
     progress: Callable[[str], None] = lambda stage: None
+    cache: LoweringCache | None = None
+    clusters: list[Cluster] = field(default_factory=list)
+    lowered: dict[Hashable, Lowered] = field(default_factory=dict)
+    """By function, specs and constant values."""
+    lowering_seconds: float = 0.0
+    submitted_names: dict[Node, str] = field(default_factory=dict)
+    """Of the host ops within clusters. One that is fetched leaves its name to a stand-in."""
     refusals: dict[Node, Refusal] = field(default_factory=dict)
     """Why each op stays on the host, as far as the passes have decided that."""
     guards: dict[Node, list[Node]] = field(default_factory=dict)
@@ -58,6 +81,11 @@ class Unit:
         checker.refusals = self.refusals
         checker.check(self.graph)
         return checker
+
+    @property
+    def has_facts(self) -> bool:
+        """Asking for the inference would make one, which the next pass would take for its own."""
+        return "inference" in vars(self)
 
     def forget_facts(self) -> None:
         """The next pass that needs an analysis has it made afresh."""

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import kinds, protos
-from graphkiln.ir.calls import by_name, names_in, reachable
 from graphkiln.ir.protos import Message
+from graphkiln.ir.serde.calls import by_name, names_in, reachable
 from graphkiln.options import Options
 from graphkiln.saved_model import library, objects
 from graphkiln.saved_model.requests import Part, Send, rewritten

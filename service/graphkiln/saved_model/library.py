@@ -2,8 +2,8 @@
 
 from collections.abc import Container
 
-from graphkiln.ir.calls import by_name
 from graphkiln.ir.protos import Message
+from graphkiln.ir.serde.calls import by_name
 
 
 def add_missing(library: Message, source: Message) -> None:

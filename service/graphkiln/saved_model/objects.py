@@ -7,7 +7,7 @@ from graphkiln import dtypes
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import attrs
 from graphkiln.ir.protos import Message
-from graphkiln.ir.signatures import traced_specs
+from graphkiln.ir.serde.signatures import traced_specs
 from graphkiln.specs import Spec
 
 _RESOURCE_LIFECYCLE = ("_create_resource", "_initialize", "_destroy_resource")

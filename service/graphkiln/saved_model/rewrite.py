@@ -4,7 +4,7 @@ from pathlib import Path
 
 from graphkiln.errors import InvalidInput
 from graphkiln.ir import protos
-from graphkiln.ir.files import parse
+from graphkiln.ir.serde.files import parse
 from graphkiln.options import Options
 from graphkiln.saved_model.directories import check_output, model_file, write_model
 from graphkiln.saved_model.functions import rewrite_functions

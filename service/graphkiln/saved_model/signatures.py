@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from graphkiln.ir import kinds, protos
-from graphkiln.ir.importer import split_tensor_name
-from graphkiln.ir.meta_graphs import offered_signatures
 from graphkiln.ir.protos import Message
+from graphkiln.ir.serde.importer import split_tensor_name
+from graphkiln.ir.serde.meta_graphs import offered_signatures
 from graphkiln.options import Options
 from graphkiln.saved_model import library
 from graphkiln.saved_model.requests import Part, Send, rewritten

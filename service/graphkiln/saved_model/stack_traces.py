@@ -6,7 +6,7 @@ from google.protobuf.message import DecodeError
 
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import protos
-from graphkiln.ir.files import parse
+from graphkiln.ir.serde.files import parse
 
 
 def traces_file(model_file: Path) -> Path:

@@ -9,7 +9,7 @@ from tensorflow.python.util import pywrap_xla_ops
 
 from graphkiln import dtypes
 from graphkiln.ir import protos
-from graphkiln.ir.ops import OpRegistry
+from graphkiln.ir.op_defs import OpRegistry
 
 VERSION: str = tf.__version__
 

@@ -7,30 +7,11 @@ from tensorflow.python.eager import context, execute
 
 from graphkiln.ir import attrs
 from graphkiln.ir.values import Value
+from graphkiln.ops.records import Evaluation
+from graphkiln.ops.registry import OPS
 from graphkiln.tf_bridge.definitions import op_registry
 
-MOVEMENT = frozenset(
-    {
-        *("Cast", "Concat", "ConcatV2", "ExpandDims", "Gather", "GatherV2", "Identity", "Pack"),
-        *("Reshape", "ReverseV2", "Slice", "Snapshot", "Split", "SplitV", "Squeeze"),
-        *("StopGradient", "StridedSlice", "Transpose", "Unpack"),
-    }
-)
-ELEMENTWISE = frozenset(
-    {
-        *("Abs", "Add", "AddN", "AddV2", "Ceil", "Div", "Equal", "Floor", "FloorDiv", "FloorMod"),
-        *("Greater", "GreaterEqual", "Less", "LessEqual", "LogicalAnd", "LogicalNot"),
-        *("LogicalOr", "Maximum", "Minimum", "Mod", "Mul", "Neg", "NotEqual", "RealDiv"),
-        *("Select", "SelectV2", "Sub"),
-    }
-)
-EVALUATED = (
-    MOVEMENT
-    | ELEMENTWISE
-    | {"All", "Any", "Max", "Min", "Prod", "Sum", "Cumprod", "Cumsum"}
-    | {"BroadcastArgs", "BroadcastGradientArgs", "ConcatOffset", "DynamicStitch", "Fill"}
-    | {"InvertPermutation", "ListDiff", "OnesLike", "Pad", "Range", "Tile", "ZerosLike"}
-)
+EVALUATED = frozenset(name for name, each in OPS.items() if each.evaluation is not Evaluation.NEVER)
 """The only ops of a submitted graph that the service ever runs: pure arithmetic on sizes."""
 
 

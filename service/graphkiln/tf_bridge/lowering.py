@@ -13,7 +13,7 @@ from graphkiln.errors import InvalidInput
 from graphkiln.ir import protos
 from graphkiln.ir.protos import Message
 from graphkiln.specs import Spec
-from graphkiln.tf_bridge.admission import objections
+from graphkiln.tf_bridge.allow_list import objections
 
 _DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"
 _BLAMED = re.compile(r"\{\{node kiln(\d+)\}\}")

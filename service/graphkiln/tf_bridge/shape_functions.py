@@ -12,7 +12,7 @@ from tensorflow.python.framework import ops
 from graphkiln import dtypes
 from graphkiln.ir import attrs, limits
 from graphkiln.ir.attrs import Attrs
-from graphkiln.ir.ops import resolve
+from graphkiln.ir.op_defs import resolve
 from graphkiln.ir.values import Value
 from graphkiln.specs import MAX_RANK, Shape
 from graphkiln.tf_bridge.definitions import op_registry

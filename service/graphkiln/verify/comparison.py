@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from graphkiln import dtypes
-from graphkiln.tf_bridge.runner import Array, Raised
 from graphkiln.verify.findings import Finding, Verdict
+from graphkiln.verify.reference_runtime.runner import Array, Raised
 
 Outcome = Array | Raised | None
 """None is a node that ran and has no value, or a variable that is not initialized."""

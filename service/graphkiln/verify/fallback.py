@@ -1,8 +1,8 @@
 """The other path of the lazy form, which TensorFlow takes only when a cluster's shapes change."""
 
 from graphkiln import dtypes
-from graphkiln.ir.node_lists import Scope, node_name, scopes_of
 from graphkiln.ir.protos import Message
+from graphkiln.ir.serde.node_lists import Scope, node_name, scopes_of
 
 
 def never_compiling(graph_def: Message) -> Message | None:

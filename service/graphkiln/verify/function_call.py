@@ -2,9 +2,9 @@
 
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import protos
-from graphkiln.ir.node_lists import add_node
 from graphkiln.ir.protos import Message
-from graphkiln.ir.signatures import traced_specs
+from graphkiln.ir.serde.node_lists import add_node
+from graphkiln.ir.serde.signatures import traced_specs
 from graphkiln.options import Options
 
 # No argument can have this name, because theirs hold no slash.

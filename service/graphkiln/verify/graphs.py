@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from graphkiln.errors import quoted
-from graphkiln.ir import calls, protos
-from graphkiln.ir.node_lists import node_name
+from graphkiln.ir import protos
 from graphkiln.ir.protos import Message
-from graphkiln.tf_bridge.transfers.sites import is_key
+from graphkiln.ir.serde import calls
+from graphkiln.ir.serde.node_lists import node_name
+from graphkiln.verify.reference_runtime.sites import is_key
 from graphkiln.verify.safety import objection
 
 _REQUIRED_FEEDS = ("Placeholder", "PlaceholderV2")

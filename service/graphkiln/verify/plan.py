@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from graphkiln import specs
 from graphkiln.errors import quoted
 from graphkiln.ir import protos
-from graphkiln.ir.node_lists import node_name
+from graphkiln.ir.serde.node_lists import node_name
 from graphkiln.specs import Spec
-from graphkiln.tf_bridge.runner import LoadedGraph
 from graphkiln.verify.comparison import tolerance_for
 from graphkiln.verify.graphs import GraphIndex, Reach, tensor_name
+from graphkiln.verify.reference_runtime.runner import LoadedGraph
 from graphkiln.verify.setup import VARIABLES, Setup, is_initializer
 from graphkiln.verify.values import PLAIN_DTYPES
 
@@ -31,7 +31,7 @@ class Target:
 
 
 @dataclass
-class Plan:
+class RunPlan:
     setup: Setup
     initializers: list[Target] = field(default_factory=list)
     """They run once, before the setup."""
@@ -52,10 +52,10 @@ def make_plan(
     feeds: Sequence[tuple[str, Spec | None]],
     fetches: Iterable[str],
     kept: Iterable[str],
-) -> Plan:
+) -> RunPlan:
     fed = {tensor_name(name): spec for name, spec in feeds}
     kept = list(dict.fromkeys(map(node_name, kept)))
-    plan = Plan(setup, kept_setup=[n for n in (*setup.restore, *setup.loader) if n in kept])
+    plan = RunPlan(setup, kept_setup=[n for n in (*setup.restore, *setup.loader) if n in kept])
     roots = [*(f"^{n}" for n in kept if n not in plan.kept_setup), *map(tensor_name, fetches)]
     reaches = {}
     for root in roots:

@@ -3,7 +3,7 @@
 import functools
 import re
 
-from graphkiln.tf_bridge.runner import is_stateful
+from graphkiln.verify.reference_runtime.runner import is_stateful
 
 # A stateful op runs only if its state is known to stay inside the session.
 _CONTAINED = re.compile(

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from graphkiln.ir import kinds
-from graphkiln.ir.meta_graphs import init_nodes
-from graphkiln.ir.node_lists import node_name
 from graphkiln.ir.protos import Message
-from graphkiln.tf_bridge.runner import Array
+from graphkiln.ir.serde.meta_graphs import init_nodes
+from graphkiln.ir.serde.node_lists import node_name
 from graphkiln.verify.graphs import GraphIndex, tensor_name
+from graphkiln.verify.reference_runtime.runner import Array
 
 VARIABLES = kinds.REF_VARIABLES | {"VarHandleOp"}
 RESTORES = ("Restore", "RestoreSlice", "RestoreV2")

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from graphkiln.ir import protos
-from graphkiln.ir.node_lists import node_name
-from graphkiln.tf_bridge.runner import Array, LoadedGraph, Raised, Session
+from graphkiln.ir.serde.node_lists import node_name
 from graphkiln.verify.comparison import Outcome
 from graphkiln.verify.graphs import GraphIndex
-from graphkiln.verify.plan import Plan, Target
+from graphkiln.verify.plan import RunPlan, Target
+from graphkiln.verify.reference_runtime.runner import Array, LoadedGraph, Raised, Session
 from graphkiln.verify.setup import RESTORES, graft, renamed
 from graphkiln.verify.values import Values
 
@@ -32,7 +32,7 @@ class Trace:
 
 
 class Subject:
-    def __init__(self, graph: GraphIndex, original: GraphIndex, plan: Plan) -> None:
+    def __init__(self, graph: GraphIndex, original: GraphIndex, plan: RunPlan) -> None:
         self._plan = plan
         # The plan vouches for the original alone, and a rewrite may come from any server.
         fed = {*plan.feeds, *plan.setup.paths}

@@ -10,7 +10,7 @@ import numpy as np
 from graphkiln import dtypes
 from graphkiln.errors import InvalidInput, quoted, suggestion
 from graphkiln.specs import Spec, compatible
-from graphkiln.tf_bridge.runner import Array, numpy_dtype
+from graphkiln.verify.reference_runtime.runner import Array, numpy_dtype
 
 UNKNOWN_SIZE = 3
 PLAIN_DTYPES = dtypes.NUMERIC | {dtypes.STRING}

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from graphkiln.errors import quoted
 from graphkiln.ir import protos
-from graphkiln.ir.files import read_input
-from graphkiln.ir.node_lists import node_name
+from graphkiln.ir.serde.files import read_input
+from graphkiln.ir.serde.node_lists import node_name
 from graphkiln.options import Options
-from graphkiln.tf_bridge.runner import Array, LoadError
 from graphkiln.verify import comparison, function_call
 from graphkiln.verify.fallback import never_compiling
 from graphkiln.verify.findings import UNCOMPARED, Finding, Verdict, Verification
 from graphkiln.verify.graphs import GraphIndex
-from graphkiln.verify.plan import Plan, make_plan
+from graphkiln.verify.plan import RunPlan, make_plan
+from graphkiln.verify.reference_runtime.runner import Array, LoadError
 from graphkiln.verify.setup import find_setup
 from graphkiln.verify.subject import Subject, Trace
 from graphkiln.verify.values import RANGES, UNKNOWN_SIZE, Values, bind_arrays
@@ -147,7 +147,7 @@ def _compare(
     return findings
 
 
-def _notes(plan: Plan, given: Mapping[str, Array], trace: Trace) -> list[str]:
+def _notes(plan: RunPlan, given: Mapping[str, Array], trace: Trace) -> list[str]:
     notes = [f"Setting up the original raised {e.kind}: {e.message}" for e in trace.setup_errors]
     if plan.variables and not trace.setup_errors:
         notes.append(

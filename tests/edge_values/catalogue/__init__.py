@@ -1,4 +1,4 @@
-"""Edge-value cases for every op that the op table lets into a cluster."""
+"""Edge-value cases for every op that the ops' rules let into a cluster."""
 
 from tests.edge_values.catalogue import (
     elementwise,

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from graphkiln_client._shared.sources import Source
+
 
 @dataclass(frozen=True)
 class Share:
@@ -9,14 +11,6 @@ class Share:
     host: float
     percent: float | None
     """How much is compiled; None if there is nothing on either side."""
-
-
-@dataclass(frozen=True)
-class Source:
-    file: str
-    line: int
-    function: str
-    code: str
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ import dataclasses
 import json
 from collections.abc import Sequence
 
-from graphkiln_client._explain import sources, text
+from graphkiln_client._explain import text
 from graphkiln_client._explain.account import Account, Group, Op, Recompile, Share
+from graphkiln_client._shared import sources
 from graphkiln_client.v1 import report_pb2
 
 

@@ -28,25 +28,19 @@ def like(plain: Any, settings: Settings) -> "Function":
 
 
 class Function(_compat.Function):
+    """It is a KilnFunction."""
+
     _router: Router
 
     @property
     def calls(self) -> Counter[str]:
-        """How many calls ran in each way.
-
-        `artifact` and `launch` ran compiled. `uncompiled` had nothing worth compiling, or came
-        after `max_shapes`. `fallback` met a failure, and `disabled` met GRAPHKILN_DISABLE.
-        `traced` became part of another function's graph, whose calls are not counted.
-        """
         return Counter(self._router.calls)
 
     @property
     def cluster_runs(self) -> Counter[str]:
-        """On the artifact runtime, cluster runs by way: `artifact`, `launch` or `uncompiled`."""
         return self._router.cluster_runs.read()
 
     def explain(self, *args: Any, **kwargs: Any) -> Explanation:
-        """The report for these arguments or the latest call, and why it compiled again."""
         router = self._router
         if args or kwargs or router.latest is None:
             trace = _compat.trace_of(self.get_concrete_function(*args, **kwargs))

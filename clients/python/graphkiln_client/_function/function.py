@@ -2,16 +2,51 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 import tensorflow as tf
 
 from graphkiln_client._function import plain
 from graphkiln_client._function.fallback import Fallback
 from graphkiln_client._function.settings import Settings, is_disabled
+from graphkiln_client._function.types import KilnFunction
 from graphkiln_client._transport.endpoint import CaFile
 
 
+@overload
+def function(
+    func: Callable[..., Any],
+    input_signature: Any = ...,
+    *,
+    server: str | None = ...,
+    runtime: str | None = ...,
+    fallback: bool = ...,
+    policy: str = ...,
+    semantics: str | None = ...,
+    max_shapes: int = ...,
+    timeout: float = ...,
+    token: str | None = ...,
+    ca: CaFile | None = ...,
+    tls: bool | None = ...,
+    **tf_options: Any,
+) -> KilnFunction: ...
+@overload
+def function(
+    func: None = ...,
+    input_signature: Any = ...,
+    *,
+    server: str | None = ...,
+    runtime: str | None = ...,
+    fallback: bool = ...,
+    policy: str = ...,
+    semantics: str | None = ...,
+    max_shapes: int = ...,
+    timeout: float = ...,
+    token: str | None = ...,
+    ca: CaFile | None = ...,
+    tls: bool | None = ...,
+    **tf_options: Any,
+) -> Callable[[Callable[..., Any]], KilnFunction]: ...
 def function(
     func: Callable[..., Any] | None = None,
     input_signature: Any = None,

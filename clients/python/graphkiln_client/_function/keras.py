@@ -11,16 +11,17 @@ from graphkiln_client._errors import invalid
 from graphkiln_client._function import function
 from graphkiln_client._function.fallback import Fallback
 from graphkiln_client._function.settings import Settings, is_disabled
+from graphkiln_client._function.types import KilnFunction
 
 _PHASES = ("train", "test", "predict")
 
 
-class Steps:
+class KerasSteps:
     """The model's present kiln functions, by phase. Each is None until that phase has run."""
 
-    train: Any = None
-    test: Any = None
-    predict: Any = None
+    train: KilnFunction | None = None
+    test: KilnFunction | None = None
+    predict: KilnFunction | None = None
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,9 @@ class _StandIn:
         return self.step(*args, **kwargs)
 
 
-def keras(model: Any, **options: Any) -> Steps:
+def keras(model: Any, **options: Any) -> KerasSteps:
     """Call it before or after `model.compile`. It takes the service options of `kiln.function`."""
-    settings, steps = Settings(**options), Steps()
+    settings, steps = Settings(**options), KerasSteps()
     for phase in _PHASES:
         make = functools.partial(_make, model, phase, settings, steps)
         # Not by setattr, which Keras watches for things to save.
@@ -45,7 +46,9 @@ def keras(model: Any, **options: Any) -> Steps:
     return steps
 
 
-def _make(model: Any, phase: str, settings: Settings, steps: Steps, force: bool = False) -> Any:
+def _make(
+    model: Any, phase: str, settings: Settings, steps: KerasSteps, force: bool = False
+) -> Any:
     make: Callable[..., Any] = getattr(type(model), f"make_{phase}_function")
     if getattr(model, f"{phase}_function") is not None and not force:
         return make(model)

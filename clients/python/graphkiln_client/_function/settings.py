@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from graphkiln_client._shared.choices import POLICIES, SEMANTICS
 from graphkiln_client._transport.endpoint import CaFile, is_set
 
 _CHOICES = {
     "runtime": (None, "artifact", "launch"),
-    "policy": ("fast", "all"),
-    "semantics": (None, "tensorflow", "xla"),
+    "policy": POLICIES,
+    "semantics": (None, *SEMANTICS),
 }
 
 

@@ -41,60 +41,66 @@ class CompileOptions(google.protobuf.message.Message):
     EXECUTABLES_FIELD_NUMBER: builtins.int
     DEVICE_FIELD_NUMBER: builtins.int
     input_format: builtins.str
-    """`graph_def` (the default), `function_def`, `function_library`, `meta_graph` or `saved_model`."""
+    """What the input is. A graph may be binary, text or JSON. The choices are graph_def,
+    function_def, function_library, meta_graph, saved_model. The default is graph_def.
+    """
     form: builtins.str
-    """`launch` (the default), `lazy`, `functions` or `host-compute`."""
+    """How the rewritten graph calls its clusters. The choices are launch, lazy, functions, host-
+    compute. The default is launch.
+    """
     policy: builtins.str
-    """`fast` (the default) or `all`."""
+    """Compile what pays, or all that is safe. The choices are fast, all. The default is fast."""
     semantics: builtins.str
-    """`tensorflow` (the default) or `xla`."""
+    """Keep TensorFlow's checks and seeds, or act as jit_compile=True does. The choices are
+    tensorflow, xla. The default is tensorflow.
+    """
     signature: builtins.str
     """The signature of a MetaGraphDef or a SavedModel."""
     function: builtins.str
-    """The function of a library to compile."""
+    """A function of the library."""
     layout: builtins.str
-    """How executables take their variables. The only choice is `plain`: as the cluster's binding says."""
+    """How executables take their variables: as the cluster's binding says. The choices are plain. The
+    default is plain.
+    """
     dump_passes: builtins.bool
     """Keep the graph as it is before and after each pass."""
     executables: builtins.str
-    """Whose XLA the executables are for: `jaxlib` (the default), `tensorflow` (an Entry for the
-    request's job), or `none`, which clusters and lowers for the targets and compiles nothing.
+    """Whose XLA they are for. With none, clusters are lowered and not compiled. The choices are
+    jaxlib, tensorflow, none. The default is jaxlib.
     """
     device: builtins.str
-    """Where an op that names no device runs, such as `/device:GPU:1`. By default it is the first GPU.
-    It matters only with a GPU target.
-    """
+    """With a GPU target, where an op that names no device runs, such as /device:GPU:1."""
     @property
     def fetches(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The tensors to compute. With none, every sink is kept."""
+        """A tensor to compute. With none, every sink is kept."""
 
     @property
     def feeds(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Each is `x`, `x:0` or `x:0=float32[8,32]`."""
+        """An input, such as x or x:0=float32[8,32]."""
 
     @property
     def keep(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Nodes to keep for their effects."""
+        """A node to keep for its effects."""
 
     @property
     def targets(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """`cpu` (the default) or `cuda:sm_NN`; `none` alone rewrites without lowering."""
+        """cpu (the default), cuda:sm_NN, or none, which lowers nothing."""
 
     @property
     def args(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """One spec for each of the function's arguments, or none at all."""
+        """The function's next argument, such as float32[8,32] or resource:float32[32,4]."""
 
     @property
     def aliases(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Each is a group of argument positions that hold one variable, such as `0,3`."""
+        """Argument positions that hold one variable, such as 0,3."""
 
     @property
     def artifacts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Further kinds to make for each cluster and target: `hlo`, `optimized_hlo`, `ptx` and `costs`."""
+        """Something more to make with each executable. The choices are hlo, optimized_hlo, ptx, costs."""
 
     @property
     def passes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Run in place of the form's own. Each is `name` or `name:parameter=value,...`."""
+        """The next pass, in place of the form's own."""
 
     def __init__(
         self,
@@ -222,6 +228,7 @@ class Compilation(google.protobuf.message.Message):
     PASSES_FIELD_NUMBER: builtins.int
     DRAWING_DIGEST_FIELD_NUMBER: builtins.int
     MISMATCH_FIELD_NUMBER: builtins.int
+    CLAIM_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Equal for identical requests to one toolchain."""
     state: builtins.str
@@ -238,6 +245,8 @@ class Compilation(google.protobuf.message.Message):
     """With `executables: "tensorflow"`, why no worker can build entries for the job, as a clause.
     The rest is then the answer to `executables: "none"`.
     """
+    claim: builtins.str
+    """Only in the answer to a background request: what withdraws that very request."""
     @property
     def artifacts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Artifact]: ...
     @property
@@ -277,9 +286,10 @@ class Compilation(google.protobuf.message.Message):
         passes: collections.abc.Iterable[global___PassRun] | None = ...,
         drawing_digest: builtins.str = ...,
         mismatch: builtins.str = ...,
+        claim: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["error", b"error", "report", b"report", "toolchain", b"toolchain"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "cached", b"cached", "drawing_digest", b"drawing_digest", "error", b"error", "failures", b"failures", "graph_digest", b"graph_digest", "id", b"id", "mismatch", b"mismatch", "passes", b"passes", "report", b"report", "seconds", b"seconds", "stage", b"stage", "state", b"state", "toolchain", b"toolchain"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "cached", b"cached", "claim", b"claim", "drawing_digest", b"drawing_digest", "error", b"error", "failures", b"failures", "graph_digest", b"graph_digest", "id", b"id", "mismatch", b"mismatch", "passes", b"passes", "report", b"report", "seconds", b"seconds", "stage", b"stage", "state", b"state", "toolchain", b"toolchain"]) -> None: ...
 
 global___Compilation = Compilation
 
@@ -847,13 +857,17 @@ class CancelCompilationRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     ID_FIELD_NUMBER: builtins.int
+    CLAIM_FIELD_NUMBER: builtins.int
     id: builtins.str
+    claim: builtins.str
+    """From the answer to the request. It may be left out while that is the only one in the background."""
     def __init__(
         self,
         *,
         id: builtins.str = ...,
+        claim: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["claim", b"claim", "id", b"id"]) -> None: ...
 
 global___CancelCompilationRequest = CancelCompilationRequest
 

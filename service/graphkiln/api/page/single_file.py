@@ -7,8 +7,8 @@ import json
 import re
 from collections.abc import Callable
 
-from graphkiln.api.messages import as_json
 from graphkiln.api.page import STATIC
+from graphkiln.service.messages import as_json
 from graphkiln_client.v1 import kiln_pb2
 
 _FILE_TAG = re.compile(

@@ -17,7 +17,7 @@ from graphkiln.api.rest.operators import operator_routes
 from graphkiln.api.rest.request_ids import RequestIds
 from graphkiln.api.rest.routes import api_routes
 from graphkiln.errors import quoted
-from graphkiln.jobs import keys
+from graphkiln.tasks import keys
 
 
 def create_app(calls: Calls, registry: CollectorRegistry) -> FastAPI:

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 
 from fastapi import Request
 
-from graphkiln.api.limits import MAX_MESSAGE_BYTES, TooLarge, check_size
 from graphkiln.errors import InvalidInput, quoted
+from graphkiln.service.request_checks import MAX_MESSAGE_BYTES, TooLarge, check_size
 
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS
 _PIECE_BYTES = 1 << 20

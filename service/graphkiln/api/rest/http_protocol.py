@@ -2,7 +2,7 @@
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from graphkiln.api.limits import MAX_HEAD_BYTES
+from graphkiln.service.request_checks import MAX_HEAD_BYTES
 
 # Past the routes' own limit, whose answer says more.
 _MOST_HELD_BYTES = 4 * MAX_HEAD_BYTES

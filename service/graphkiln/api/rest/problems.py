@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from graphkiln.api.calls import retry_seconds
-from graphkiln.jobs.failures import Overloaded, describe
+from graphkiln.tasks.failures import Overloaded, describe
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -2,20 +2,28 @@
 
 import asyncio
 
+from cachetools import LRUCache
 from google.protobuf.message import Message
 
-from graphkiln.api.messages import as_json
-from graphkiln.jobs.recent import Recent
+from graphkiln.service.messages import as_json
+
+_MOST_BYTES = 32 << 20
+
+
+def _weight(text: bytes) -> int:
+    """With its key, which is smaller. Small ones count for more, which bounds their number."""
+    return max(2 * len(text), _MOST_BYTES // 256)
 
 
 class JsonRenderer:
     def __init__(self) -> None:
-        self._recent: Recent[bytes] = Recent(256, 32 << 20)
+        self._recent: LRUCache[tuple[str, bytes], bytes] = LRUCache(_MOST_BYTES, _weight)
 
     async def render(self, message: Message) -> bytes:
         serialized = message.SerializeToString(deterministic=True)
         key = message.DESCRIPTOR.full_name, serialized
         if (text := self._recent.get(key)) is None:
             text = (await asyncio.to_thread(as_json, message)).encode()
-            self._recent.put(key, text, len(serialized) + len(text))
+            if _weight(text) <= _MOST_BYTES:
+                self._recent[key] = text
         return text

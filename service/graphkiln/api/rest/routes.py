@@ -10,14 +10,14 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from graphkiln.api.calls import Calls
-from graphkiln.api.limits import MAX_MESSAGE_BYTES
-from graphkiln.api.messages import listed_passes
 from graphkiln.api.rest.bodies import read_body
 from graphkiln.api.rest.openapi import PROBLEM, RETRY, json_content
 from graphkiln.api.rest.queries import CompileQuery, ExtractQuery, GraphQuery, InspectQuery
 from graphkiln.api.rest.rendering import JsonRenderer
 from graphkiln.api.rest.serving import served_route, service_of, while_connected
 from graphkiln.errors import InvalidInput
+from graphkiln.service.messages import listed_passes, options_from
+from graphkiln.service.request_checks import MAX_MESSAGE_BYTES
 from graphkiln_client.v1 import kiln_pb2
 
 _BINARY = "application/octet-stream"
@@ -50,7 +50,7 @@ def api_routes(calls: Calls) -> APIRouter:
         """Rewrites and compiles the file in the body."""
         query = CompileQuery.read(request.query_params)
         service = service_of(request)
-        options = query.options(service.target_names)
+        options = options_from(query.message(), service.target_names)
         job = kiln_pb2.Job(gpu=query.gpu_description)
         digest = await _upload(request)
         work = service.compile(digest, options, not query.wait, job=job, label=query.label)
@@ -76,9 +76,9 @@ def api_routes(calls: Calls) -> APIRouter:
         return await answer(await service_of(request).compilations.get(id))
 
     @router.delete("/compilations/{id}", name="CancelCompilation", responses={200: _COMPILATION})
-    async def cancel_compilation(request: Request, id: str) -> Response:
-        """Withdraws one `wait=false` request. The work stops unless another still wants it."""
-        return await answer(await service_of(request).compilations.cancel(id))
+    async def cancel_compilation(request: Request, id: str, claim: str = "") -> Response:
+        """Withdraws the `wait=false` request of this claim. The work stops if it was the last."""
+        return await answer(await service_of(request).compilations.cancel(id, claim))
 
     @router.get(
         "/compilations/{id}/graph",

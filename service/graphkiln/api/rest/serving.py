@@ -11,10 +11,10 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
 from graphkiln.api.calls import Calls, stopping
-from graphkiln.api.limits import MAX_HEAD_BYTES, check_size
 from graphkiln.api.rest import problems
-from graphkiln.api.service import Service
 from graphkiln.errors import InvalidInput, JobError
+from graphkiln.service.request_checks import MAX_HEAD_BYTES, check_size
+from graphkiln.service.service import Service
 
 T = TypeVar("T")
 

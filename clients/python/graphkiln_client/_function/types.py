@@ -1,0 +1,31 @@
+"""The type of what `kiln.function` returns. It needs no TensorFlow."""
+
+from collections import Counter
+from typing import Any, Protocol
+
+from graphkiln_client._explain.explanation import Explanation
+
+
+class KilnFunction(Protocol):
+    """A tf.function, with three more attributes."""
+
+    @property
+    def calls(self) -> Counter[str]:
+        """How many calls ran in each way.
+
+        `artifact` and `launch` ran compiled. `uncompiled` had nothing worth compiling, or came
+        after `max_shapes`. `fallback` met a failure, and `disabled` met GRAPHKILN_DISABLE.
+        `traced` became part of another function's graph, whose calls are not counted.
+        """
+
+    @property
+    def cluster_runs(self) -> Counter[str]:
+        """On the artifact runtime, cluster runs by way: `artifact`, `launch` or `uncompiled`."""
+
+    def explain(self, *args: Any, **kwargs: Any) -> Explanation:
+        """The report for these arguments or the latest call, and why it compiled again."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def __getattr__(self, name: str) -> Any:
+        """The rest is TensorFlow's, which has no types."""

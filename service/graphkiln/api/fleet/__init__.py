@@ -1,1 +1,0 @@
-"""The processes of a fleet other than its front ends."""

@@ -1,0 +1,1 @@
+"""Reads TensorFlow's messages into the IR, writes them back, and edits them as they are."""

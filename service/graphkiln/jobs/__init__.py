@@ -1,1 +1,0 @@
-"""Turns requests into tasks for workers, and does each piece of work once."""

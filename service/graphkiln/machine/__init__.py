@@ -1,0 +1,1 @@
+"""What this machine has for workers: GPUs, memory and installations of TensorFlow."""

@@ -1,0 +1,1 @@
+"""The last pass of the default path, which says how a cluster is called."""

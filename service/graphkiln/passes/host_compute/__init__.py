@@ -1,0 +1,1 @@
+"""Outside compilation: host ops inside a cluster, which stock TensorFlow cannot run."""

@@ -1,0 +1,1 @@
+"""The default path, before clustering."""

@@ -1,0 +1,1 @@
+"""Runs tasks in supervised processes, on this machine or through Dask."""
