@@ -17,6 +17,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import training_report
+from graphkiln.proofs.outcomes import OUTCOMES
 from tests.service.running import clean_environment, running_server
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -116,7 +117,9 @@ def main():
         for workload in arguments.workloads or WORKLOADS:
             results[workload] = measure(arguments.python, workload, server, arguments.route)
             print(workload, json.dumps(results[workload]), file=sys.stderr, flush=True)
+        proofs = {each: server.metric("graphkiln_proofs_total", outcome=each) for each in OUTCOMES}
     print(training_report.tables(results))
+    print("Proofs:", ", ".join(f"{count:.0f} {outcome}" for outcome, count in proofs.items()))
     if arguments.plot:
         training_report.plot(results, arguments.plot)
     sys.exit("\n".join(fault for each in results.items() for fault in faults(*each)) or None)

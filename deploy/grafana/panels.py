@@ -314,6 +314,7 @@ COMPILER = Board(
                     "compiled": rate("xla_compiles_total"),
                     "failed": rate("compile_failures_total"),
                     "failed on a GPU": rate("autotune_failures_total"),
+                    "miscompiles caught": rate('proofs_total{outcome=~"recompiled|refuted"}'),
                 },
             ),
             Chart(

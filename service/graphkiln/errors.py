@@ -7,6 +7,7 @@ from itertools import islice
 
 _LONGEST_QUOTE = 200
 _MOST_CANDIDATES = 20_000
+_MEMORY_SIGNS = ("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY", "Out of memory", "OOM when allocating")
 
 
 class KilnError(Exception):
@@ -37,6 +38,16 @@ class JobError(KilnError):
 
     def __str__(self) -> str:
         return self._message
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """TensorFlow and XLA wrap a failed allocation in other errors, so no one class tells."""
+    named = type(error).__name__ in ("MemoryError", "ResourceExhaustedError")
+    return named or any(sign in str(error) for sign in _MEMORY_SIGNS)
+
+
+def miscompiled(fault: str) -> str:
+    return f"XLA's executable failed its test against TensorFlow's kernels: {fault}."
 
 
 def how_it_ended(exit_code: int) -> str:

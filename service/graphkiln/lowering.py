@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,6 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from graphkiln import dtypes, specs
+from graphkiln.analysis.compilability import Rules
 from graphkiln.analysis.constants import oversized_demand
 from graphkiln.analysis.inference import Inference
 from graphkiln.errors import InvalidInput
@@ -23,11 +23,15 @@ from graphkiln.ir.protos import Message
 from graphkiln.ir.serde.bodies import attach_bodies
 from graphkiln.ir.serde.exporter import CONSTANT_ARG, canonical_name
 from graphkiln.ir.serde.importer import Importer
+from graphkiln.ir.traversal import all_nodes
 from graphkiln.ir.values import Value, is_small
+from graphkiln.ops.records import Action
+from graphkiln.options import Options
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge import definitions
 from graphkiln.tf_bridge.lowering import LoweringError, check_admitted, to_stablehlo
 from graphkiln.tf_bridge.stablehlo import read_main
+from graphkiln_client._shared import xla_flags
 from graphkiln_client.v1 import report_pb2
 
 
@@ -89,7 +93,7 @@ def lower(
 def cluster_key(function: bytes, arguments: Sequence[Spec], values: Sequence[Value]) -> str:
     parts = [
         definitions.VERSION.encode(),
-        os.environ.get("TF_XLA_FLAGS", "").encode(),
+        xla_flags.lowering_flags().encode(),
         function,
         " ".join(map(str, arguments)).encode(),
         *(value.content for value in values),
@@ -169,9 +173,28 @@ def check_demands(body: Graph, table: FactTable) -> None:
         raise LoweringError.at(canonical_name(body.nodes.index(node)), cause)
 
 
+def unfaithful_op(function: bytes, binding: report_pb2.Binding, target: str) -> str:
+    """An op of the cluster that `semantics=tensorflow` would have kept on the host, if any."""
+    values = [_value(each) for each in binding.constants]
+    slots = (f"resource:{e.spec}" if e.kind == "variable" else e.spec for e in binding.parameters)
+    arguments = [*(Spec(each.dtype, each.shape) for each in values), *map(Spec.parse, slots)]
+    graph, inference = _analysed(protos.FunctionDefLibrary.FromString(function), arguments, values)
+    rules = Rules(inference, Options(targets=(target,)))
+    return next((node.op for node in all_nodes(graph) if rules.of(node, Action.HOST)), "")
+
+
 def _check_upload(library: Message, arguments: Sequence[Spec], values: Sequence[Value]) -> None:
     """Anyone may have written a cluster's blob, so it is read and analysed like any function."""
     check_admitted(library)
+    graph, inference = _analysed(library, arguments, values)
+    for node, error in inference.errors.items():
+        raise LoweringError(f"TensorFlow rejects the inputs of {node}: {error}")
+    check_demands(graph, inference.table)
+
+
+def _analysed(
+    library: Message, arguments: Sequence[Spec], values: Sequence[Value]
+) -> tuple[Graph, Inference]:
     functions = FunctionLibrary(library, definitions.op_registry())
     importer = Importer(functions, Traces(protos.GraphDef().debug_info))
     graph = importer.read_main_function(library.function[-1].signature.name)
@@ -185,6 +208,4 @@ def _check_upload(library: Message, arguments: Sequence[Spec], values: Sequence[
         if is_small(value.shape):
             facts[position] = facts[position].with_value(value)
     inference.run(graph, facts)
-    for node, error in inference.errors.items():
-        raise LoweringError(f"TensorFlow rejects the inputs of {node}: {error}")
-    check_demands(graph, inference.table)
+    return graph, inference

@@ -64,6 +64,13 @@ PASSES = {
         stage="infer",
         keeps_facts=True,
     ),
+    "stable-forms": Pass(
+        "prepare.stable_forms:use_stable_forms",
+        "Makes the rewrites of TensorFlow's optimizer that change a result, such as log(1+x).",
+        needs=("expand",),
+        stage="infer",
+        keeps_facts=True,
+    ),
     "guards": Pass(
         "prepare.guards:add_guards",
         "Adds the host checks that XLA's kernels leave out.",
@@ -74,6 +81,7 @@ PASSES = {
     "cluster": Pass(
         "cluster.cluster:cluster",
         "Chooses clusters, lowers each, and replaces it by a compiled call.",
+        {"fences": True},
         needs=("expand", "forward-handles", "guards"),
         stage="cluster",
         keeps_facts=True,
@@ -166,7 +174,15 @@ PASSES = {
 
 FORMS = ("launch", "lazy", "functions", "host-compute")
 """Each is also the name of its last pass."""
-_AUTOMATIC = ("expand", "forward-handles", "drop-checks", "fold", "guards", "cluster")
+_AUTOMATIC = (
+    "expand",
+    "forward-handles",
+    "drop-checks",
+    "fold",
+    "stable-forms",
+    "guards",
+    "cluster",
+)
 
 
 class Step(NamedTuple):

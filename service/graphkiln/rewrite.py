@@ -5,8 +5,9 @@ import gc
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from graphkiln.errors import InvalidInput
 from graphkiln.ir import protos
@@ -51,6 +52,11 @@ class PassRun:
     """Of that graph."""
 
 
+class Description(NamedTuple):
+    report: report_pb2.Report
+    drawing: bytes | None
+
+
 @dataclass(frozen=True)
 class Rewrite:
     graph: bytes
@@ -62,6 +68,8 @@ class Rewrite:
     """In order, beginning with `read`."""
     drawing: bytes | None = None
     """Of the ops and their clusters, for the web page."""
+    without_stacks: Description | None = None
+    """What the same request would have been told with no `debug_info`, where that is known."""
 
 
 @contextlib.contextmanager
@@ -83,8 +91,12 @@ def rewrite(
     cache: LoweringCache | None = None,
     progress: Callable[[str], None] = lambda stage: None,
     debug_info: bytes = b"",
+    refuted: Mapping[str, str] | None = None,
 ) -> Rewrite:
-    """`debug_info` is a well-formed GraphDebugInfo, which replaces any that the input has."""
+    """`debug_info` is a well-formed GraphDebugInfo, which replaces any that the input has.
+
+    `refuted` has the keys of clusters to leave on the host, and what was wrong with each.
+    """
     seconds: dict[str, float] = defaultdict(float)
     runs: list[PassRun] = []
 
@@ -124,10 +136,11 @@ def rewrite(
 
     with timed("read", "read"):
         request = read_input(data, options)
+        has_own_stacks = request.graph_def.debug_info.ByteSize() > 0
         if debug_info:
             request.graph_def.debug_info.ParseFromString(debug_info)
         unit, selection = read_unit(request, options)
-        unit.cache, unit.progress = cache, progress
+        unit.cache, unit.progress, unit.refuted = cache, progress, refuted or {}
         manager = PassManager(unit)
     steps = options.steps()
     drawn_after = steps_before_drawing(steps)
@@ -144,11 +157,14 @@ def rewrite(
     started = time.perf_counter()
     exporter = Exporter()
     graph = _write(unit, request, exporter)
+    interface = report_pb2.Report(
+        function=request.function,
+        feeds=selection.feeds,
+        fetches=selection.fetches,
+        kept=selection.kept,
+    )
     report = describe(unit, exporter.function_names)
-    report.function = request.function
-    report.feeds.extend(selection.feeds)
-    report.fetches.extend(selection.fetches)
-    report.kept.extend(selection.kept)
+    report.MergeFrom(interface)
     named = {cluster.name for cluster in report.clusters}
     programs = [
         ClusterProgram(each.call.name, each.function, each.lowered)
@@ -160,7 +176,12 @@ def rewrite(
         with drawing_if_possible():
             drawing.mark(unit, report)
             marked = drawing.serialize()
-    return Rewrite(graph, report, programs, dict(seconds), runs, marked)
+    bare = None
+    if debug_info and not has_own_stacks and not options.dump_passes:
+        drawn = drawing.serialize(with_stacks=False) if drawing and marked else None
+        bare = Description(describe(unit, exporter.function_names, with_stacks=False), drawn)
+        bare.report.MergeFrom(interface)
+    return Rewrite(graph, report, programs, dict(seconds), runs, marked, bare)
 
 
 def read_unit(request: Input, options: Options) -> tuple[Unit, Selection]:

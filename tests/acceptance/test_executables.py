@@ -64,6 +64,9 @@ def executables(server, name, requests, target):
         lowered = [each for each in compilation.report.clusters if each.HasField("binding")]
         assert digests.keys() == {cluster.name for cluster in lowered}
         assert lowered or not compilation.report.clusters
+        # No false alarm.
+        assert "miscompiled" not in {each.code for each in compilation.report.host_ops}
+        assert "recompiled" not in {proof.outcome for each in lowered for proof in each.proofs}
         graph_def = protos.GraphDef.FromString(blob(server, compilation.graph_digest))
         for cluster in lowered:
             if cluster.binding.key not in seen:

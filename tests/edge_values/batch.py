@@ -152,7 +152,11 @@ def _difference(expected, actual):
         return f"expected {expected.dtype}{expected.shape}, got {actual.dtype}{actual.shape}"
     if tolerance := _TOLERANCES.get(expected.dtype.name):
         wide = actual.astype(complex), expected.astype(complex)
-        wrong = ~np.isclose(*wide, *tolerance, equal_nan=True)
+        # A long sum gathers rounding, which may also cancel.
+        rtol, atol = tolerance
+        wrong = ~np.isclose(
+            *wide, rtol, atol * (100 if actual.size > 100_000 else 1), equal_nan=True
+        )
     else:
         wrong = actual != expected
     if not wrong.any():

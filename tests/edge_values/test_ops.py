@@ -63,7 +63,7 @@ def family_name(family):
     return family.__name__.rpartition(".")[2]
 
 
-def differences(batch, must_raise, **options):
+def differences(batch, must_raise, may_refuse=False, **options):
     original = batch.run_original()
     assert isinstance(original, type) == must_raise
     rewritten = batch.rewrite(**options)
@@ -71,6 +71,8 @@ def differences(batch, must_raise, **options):
     if not must_raise:
         executed = batch.run_executables(rewritten, original)
         found += [f"jaxlib: {line}" for line in batch.differences(original, executed)]
+    if may_refuse:
+        return found
     refused = [each for each in rewritten.report.host_ops if each.code == "lowering_failed"]
     return found + [f"{batch.case_of(each.node)}: {each.reason}" for each in refused]
 

@@ -23,3 +23,9 @@ def test_no_op_has_two_records():
 def test_what_is_copied_from_tensorflow_is_current():
     script = Path(__file__).parents[2] / "scripts/generate_xla_registrations.py"
     subprocess.run([sys.executable, script, "--check"], check=True)
+
+
+def test_the_ops_that_draw_are_random_and_no_others():
+    assert registry.OPS["StatefulUniform"].random
+    assert registry.OPS["StatefulStandardNormalV2"].random
+    assert not registry.OPS["RandomGammaGrad"].random

@@ -155,7 +155,7 @@ def test_a_task_stops_when_the_last_front_end_gives_it_up(engines, tmp_path):
         shared = Act("wait", tmp_path / "go")
         leaving, slot = await begun(first, shared, cpu)
         staying = asyncio.create_task(second.run(shared, offer=cpu))
-        await until(lambda: second._engine._scheduler.client.futures)
+        await until(lambda: second._scheduler.client.futures)
         # Each front end's messages keep their order, so a later task's end shows their arrival.
         await second.run(Act("nothing"))
         leaving.cancel()

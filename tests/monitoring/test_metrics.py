@@ -109,7 +109,7 @@ def test_gpu_memory_is_read_at_each_scrape_and_a_lost_gpu_spoils_nothing(registr
 def test_a_bare_worker_without_a_gpu_serves_metrics_and_logs():
     program = """
 import sys
-sys.modules.update(dict.fromkeys(["tensorflow", "fastapi", "pydantic", "pynvml"]))
+sys.modules.update(dict.fromkeys(["tensorflow", "fastapi", "pynvml"]))
 import prometheus_client, graphkiln.logs
 from graphkiln.workers.metrics import register_process_metrics
 registry = prometheus_client.CollectorRegistry()

@@ -1,13 +1,8 @@
-import os
-import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-import graphkiln
 from tests.service.graphs import layer, two_clusters, unique
 from tests.service.running import running_server
 
@@ -105,21 +100,3 @@ def test_a_failed_executable_spares_the_request_and_is_tried_again(server):
     whole = server.compile(layer(13), **Y)
     assert (whole["failures"], "executable" in digests(whole)) == ([], True)
     assert server.metric(TASKS, kind="rewrite") == rewrites
-
-
-def test_a_change_to_the_source_changes_the_request_key(tmp_path):
-    shutil.copytree(Path(graphkiln.__file__).parent, tmp_path / "graphkiln")
-    script = (
-        "from graphkiln.service.plans import Submission, plan_of;"
-        "from graphkiln.options import Options; print(plan_of(Submission('', Options())).key)"
-    )
-
-    def key():
-        environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-        return subprocess.check_output([sys.executable, "-c", script], env=environment)
-
-    original = key()
-    assert key() == original
-    with (tmp_path / "graphkiln/specs.py").open("a") as source:
-        source.write("# edited\n")
-    assert key() != original

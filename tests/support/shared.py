@@ -31,6 +31,15 @@ def cases():
     return _module("cases/user_programs.py")
 
 
+def numerics():
+    """The programs on which XLA alone gives other results, in a module like `cases()`."""
+    return _module("cases/numerics.py")
+
+
+def numerics_names():
+    return list(numerics().CASES) if SHARED.is_dir() else [_ABSENT]
+
+
 def corpus_entries(runnable=True):
     """Parameters for a test: one manifest entry each."""
     if not SHARED.is_dir():

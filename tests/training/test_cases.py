@@ -1,5 +1,6 @@
 """Programs that `jit_compile=True` refuses or gets wrong, on both runtimes."""
 
+import functools
 import re
 
 import pytest
@@ -22,3 +23,9 @@ def test_a_program_behaves_as_in_plain_tensorflow(name, compiled, runtime, capfd
     assert len(printed) == (2 * steps if "print" in name else 0)
     for plain, ours in zip(printed[::2], printed[1::2], strict=True):
         assert_close(*(tf.strings.to_number(each) for each in (ours, plain)))
+
+
+@pytest.mark.parametrize("policy", ["fast", "all"])
+@pytest.mark.parametrize("name", shared.numerics_names())
+def test_what_xla_alone_gets_wrong_is_right(name, policy, compiled):
+    assert_steps_agree(shared.numerics().CASES[name], functools.partial(compiled, policy=policy))

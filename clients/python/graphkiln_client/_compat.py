@@ -354,15 +354,16 @@ def _unoptimized(executor_type: str, usual_config: bytes) -> Any:
     return context.FunctionCallOptions(executor_type, options)
 
 
-def run_once(definition: Any) -> None:
-    """Runs a function of no arguments, as it is written. It needs no name."""
+def run_once(definition: Any, inputs: Sequence[Any] = ()) -> Any:
+    """Runs a function as it is written. It needs no name."""
     eager = context.context()
     name = definition.signature.name = f"graphkiln_{uuid.uuid4().hex}"
     options = _unoptimized("", eager.function_call_options.config_proto_serialized)
     attrs = tuple(part for pair in options.as_attrs().items() for part in pair)
     eager.add_function_def(definition)
     try:
-        execute.quick_execute(name.encode(), 0, [], attrs, eager)
+        count = len(definition.signature.output_arg)
+        return execute.quick_execute(name.encode(), count, list(inputs), attrs, eager)
     finally:
         eager.remove_function(name)
 

@@ -13,6 +13,7 @@ from graphkiln.ir.graph import Graph, Node
 from graphkiln.ops import registry
 from graphkiln.ops.records import Action, Rule
 from graphkiln.ops.registry import LOWERED
+from graphkiln.ops.sizes import ShapeCheck, may_hold
 from graphkiln.options import Options
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge import definitions
@@ -61,6 +62,9 @@ class Rules:
 
     def for_gpu(self, node: Node) -> bool:
         return "cuda" in self.target_kinds(node)
+
+    def shape_check(self, node: Node) -> ShapeCheck | None:
+        return registry.info(node).shape_check if is_strict(node, self._options) else None
 
     def of(self, node: Node, action: Action) -> list[Rule]:
         if node.op in _STRUCTURAL or node.regions or not is_strict(node, self._options):
@@ -130,6 +134,8 @@ class Compilability:
             yield from _variable_objections(node, inputs, outputs)
             yield from self._constant_objections(node, inputs)
             yield from self._list_objections(node, inputs, outputs)
+            if (check := self.rules.shape_check(node)) and not may_hold(check, node, inputs):
+                yield Refusal("invalid_shapes", "TensorFlow's kernel rejects its inputs' shapes.")
             for each in self.rules.of(node, Action.HOST):
                 yield Refusal("differs", f"It keeps TensorFlow's behaviour: {each.reason}.")
             avoids_slow_ops = self._options.policy == "fast" and self.rules.for_cpu(node)
@@ -168,6 +174,12 @@ class Compilability:
         if not node.regions and not all(_accepts(each[node.op], node) for each in tables):
             types = ", ".join(sorted({dtypes.name(each.dtype) for each in tensors}))
             yield Refusal("dtype", f"XLA's kernel for the op does not take {types}.")
+        if node.op not in _STRUCTURAL and not node.regions and is_strict(node, self._options):
+            own = definitions.registered_kernels("CPU").get(node.op)
+            if own and self.rules.for_cpu(node) and not _accepts(own, node):
+                yield Refusal(
+                    "dtype", "TensorFlow's own kernel does not take its dtype, and raises."
+                )
 
     def _constant_objections(self, node: Node, inputs: Sequence[Facts]) -> Iterator[Refusal]:
         for index in constants.demanded_inputs(node, self._table):

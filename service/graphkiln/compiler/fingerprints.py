@@ -4,6 +4,7 @@ import functools
 import hashlib
 import os
 import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,9 +18,11 @@ from graphkiln.compiler.targets import (
     system_toolkit,
 )
 from graphkiln.errors import InvalidInput
+from graphkiln_client._shared.environments import JOBS_CHOICE
 from graphkiln_client._shared.processor import FIELDS, as_lines, from_lines, this_processor
 
 _LONGEST_DESCRIPTION = 64 << 10
+_GPU_SETTINGS = ("tensor_float_32", "op_determinism")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,16 @@ class Machine:
     fingerprint: str
     description: bytes = b""
     """What the compiler has to be told; empty for a target's usual machine."""
+    settings: frozenset[str] = frozenset()
+    """Those of `tensor_float_32` and `op_determinism` that the job has changed."""
+
+    def with_settings(self, job: Mapping[str, str]) -> "Machine":
+        """For jaxlib on a GPU. Neither changes its code for a CPU."""
+        changed = {name: job[name] for name in _GPU_SETTINGS if job.get(name) in JOBS_CHOICE[name]}
+        if not changed:
+            return self
+        fingerprint = as_lines(from_lines(self.fingerprint) | changed)
+        return Machine(fingerprint, self.description, frozenset(changed))
 
 
 def fingerprint(target: str) -> str:

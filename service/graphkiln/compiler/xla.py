@@ -9,12 +9,13 @@ import functools
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.backend import get_backend
 from jax.extend.mlir import ir, passmanager
 from jax.interpreters.mlir import make_ir_context, module_to_bytecode
@@ -30,13 +31,13 @@ from graphkiln.compiler.targets import (
     check_target,
     system_toolkit,
 )
-from graphkiln.errors import InvalidInput
+from graphkiln.errors import InvalidInput, is_out_of_memory
 
 _LONGEST_DIAGNOSTIC = 1500
-_MEMORY_SIGNS = ("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY", "Out of memory")
-"""The autotuner wraps a failed allocation in an error of its own, so no one status tells."""
+_PRODUCTS = ("stablehlo.dot", "stablehlo.dot_general", "stablehlo.convolution")
 
 _Flags = dict[str, str | bool]
+_BOOLEANS: _Flags = {"true": True, "false": False}
 _Compiler = Callable[[_Flags], Any]
 
 
@@ -49,7 +50,7 @@ def compile_ahead(stablehlo: bytes, build: Build) -> Compiled:
     """Compiles StableHLO, as text or bytecode, without touching a GPU."""
     check_target(build.target)
     with _diagnosed(build.target):
-        module = _prepared_module(stablehlo)
+        module = _prepared_module(stablehlo, build)
         return _compiled(_ahead_compiler(module, build), module, build, autotuned=False)
 
 
@@ -57,7 +58,7 @@ def make_stage(stablehlo: bytes, stage: str, build: Build) -> bytes:
     """`stablehlo_serialized`, or `hlo` or `optimized_hlo` with or without `_serialized`."""
     check_target(build.target)
     with _diagnosed(build.target):
-        module = _prepared_module(stablehlo)
+        module = _prepared_module(stablehlo, build)
         if stage == "stablehlo_serialized":
             return module_to_bytecode(module)
         if stage.startswith("optimized_"):
@@ -79,10 +80,10 @@ def compile_on_gpu(
     with _diagnosed(build.target):
         device = local_gpu(memory_fraction)
         _check_architecture(card_of(device), build.target)
-        module = _prepared_module(stablehlo)
+        module = _prepared_module(stablehlo, build)
         tunings.mkdir(parents=True, exist_ok=True)
         tuning: _Flags = {"xla_gpu_per_fusion_autotune_cache_dir": str(tunings)}
-        compiler = _compiler(device.client.compile_and_load, module, device, tuning)
+        compiler = _compiler(device.client.compile_and_load, module, device, build, tuning)
         return _compiled(compiler, module, build, autotuned=True)
 
 
@@ -113,13 +114,30 @@ def load(serialized: bytes, device: Any) -> Any:
     return device.client.deserialize_executable(serialized, xla_client.DeviceList((device,)), None)
 
 
-def _prepared_module(stablehlo: bytes) -> Any:
+def running(serialized: bytes, device: Any) -> Callable[[Sequence[Any]], list[Any]]:
+    """Loads an executable, as a function of NumPy arrays."""
+    loaded = load(serialized, device)
+
+    def run(arguments: Sequence[Any]) -> list[Any]:
+        with jax.enable_x64(True):
+            # Copies, because the program overwrites the parameters that it aliases to outputs.
+            buffers = [jax.device_put(np.array(each), device) for each in arguments]
+            return [np.array(each) for each in loaded.execute(buffers)]
+
+    return run
+
+
+def _prepared_module(stablehlo: bytes, build: Build) -> Any:
     with make_ir_context():
         module = ir.Module.parse(stablehlo)
         # TensorFlow emits these for updated variables, and the GPU compiler rejects them.
         for copy in _find_ops(module, "mhlo.copy"):
             copy.results[0].replace_all_uses_with(copy.operands[0])
             copy.erase()
+        if not build.tensor_float_32:
+            highest = ir.Attribute.parse(f"[{', '.join(['#stablehlo<precision HIGHEST>'] * 2)}]")
+            for op in (each for name in _PRODUCTS for each in _find_ops(module, name)):
+                op.attributes["precision_config"] = highest
         # Names and source lines end up in the executable, which programs of any name share.
         module.operation.attributes["sym_name"] = ir.StringAttr.get("cluster")
         passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
@@ -152,7 +170,7 @@ def _diagnosed(target: str) -> Iterator[None]:
     try:
         yield
     except (ir.MLIRError, jax.errors.JaxRuntimeError) as error:
-        exhausted = target != CPU and any(sign in str(error) for sign in _MEMORY_SIGNS)
+        exhausted = target != CPU and is_out_of_memory(error)
         kind = OutOfGpuMemory if exhausted else CompileError
         diagnostic = str(error)[:_LONGEST_DIAGNOSTIC]
         raise kind(f"XLA cannot compile the program for {target}: {diagnostic}") from error
@@ -168,15 +186,15 @@ def _ahead_compiler(module: Any, build: Build) -> _Compiler:
         return _ahead_gpu_compiler(module, build)
     if build.description:
         device = _described_cpu(build.description)
-        return _compiler(device.client.compile, module, device)
-    return _compiler(_cpu_client().compile_and_load, module, local_cpu())
+        return _compiler(device.client.compile, module, device, build)
+    return _compiler(_cpu_client().compile_and_load, module, local_cpu(), build)
 
 
 def _ahead_gpu_compiler(module: Any, build: Build) -> _Compiler:
     config = build.description.decode() or GPUS[build.target].target_config()
     _check_architecture(read_card(config), build.target)
     device = _described_gpu(config)
-    compiler = _compiler(device.client.compile, _without_convolutions(module), device)
+    compiler = _compiler(device.client.compile, _without_convolutions(module), device, build)
 
     def compile_with(flags: _Flags) -> Any:
         try:
@@ -189,10 +207,14 @@ def _ahead_gpu_compiler(module: Any, build: Build) -> _Compiler:
     return compile_with
 
 
-def _compiler(method: Any, module: Any, device: Any, flags: _Flags | None = None) -> _Compiler:
+def _compiler(
+    method: Any, module: Any, device: Any, build: Build, flags: _Flags | None = None
+) -> _Compiler:
+    asked: _Flags = {name: _BOOLEANS.get(value, value) for name, value in build.flags}
+
     def compile_with(more_flags: _Flags) -> Any:
         options = xla_client.CompileOptions()
-        options.env_option_overrides = list(((flags or {}) | more_flags).items())
+        options.env_option_overrides = list((asked | (flags or {}) | more_flags).items())
         if device.platform != CPU:
             options.executable_build_options.debug_options.xla_gpu_cuda_data_dir = _toolkit()
         return method(module, xla_client.DeviceList((device,)), options)

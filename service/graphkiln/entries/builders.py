@@ -3,18 +3,20 @@
 XLA reads its flags once in a process and never frees an executable, so no process builds twice.
 """
 
-import importlib
+import contextlib
 import json
 import os
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import graphkiln
 import graphkiln_client
+from graphkiln.compiler.builds import Flags
 from graphkiln.entries import fork_server
 from graphkiln.errors import JobError, how_it_ended
 from graphkiln.machine.installations import Installation
@@ -32,8 +34,16 @@ from graphkiln.entries import fork_server
 fork_server.serve(socket.socket(fileno=int(sys.argv[1])))
 """
 
+_STEPS = "graphkiln.tf_bridge.entries"
+
+
+class Limits(NamedTuple):
+    memory_bytes: int = 0
+    task_seconds: float = 0
+
+
 _installations: Sequence[Installation] = ()
-_memory_bytes = 0
+_limits = Limits()
 _connections: dict[str, socket.socket] = {}
 """By Python."""
 
@@ -43,12 +53,11 @@ def scratch_prefix(worker: int) -> str:
     return f"graphkiln-entry-{worker}-"
 
 
-def start(installations: Sequence[Installation], memory_bytes: int) -> None:
+def start(installations: Sequence[Installation], limits: Limits) -> None:
     """Call it before TensorFlow has threads. If that is imported, its builder is only a fork."""
-    global _installations, _memory_bytes
-    _installations, _memory_bytes = installations, memory_bytes
+    global _installations, _limits
+    _installations, _limits = installations, limits
     if "tensorflow" in sys.modules and any(e.python == sys.executable for e in installations):
-        importlib.import_module(fork_server.BUILD_MODULE)
         ours, theirs = socket.socketpair()
         if not os.fork():
             try:
@@ -60,16 +69,19 @@ def start(installations: Sequence[Installation], memory_bytes: int) -> None:
         _connections[sys.executable] = ours
 
 
-def build(
-    function: bytes, stablehlo: bytes, binding: report_pb2.Binding, in_place: bool, fingerprint: str
-) -> bytes:
-    """Returns an Entry. With `stablehlo`, its function holds that in place of the cluster's ops."""
-    wanted = Environment.parse(fingerprint)
-    python = next(
-        each.python
-        for each in _installations
-        if each.release == wanted.tensorflow and (each.has_cuda or wanted.target == "cpu")
-    )
+def limits() -> Limits:
+    return _limits
+
+
+def own_fingerprint() -> str:
+    """Of this Python's TensorFlow on the CPU; empty if it has none."""
+    own = (each for each in _installations if each.python == sys.executable)
+    return next((each.environment("cpu").fingerprint for each in own), "")
+
+
+@contextlib.contextmanager
+def order(function: bytes, binding: report_pb2.Binding, fingerprint: str) -> Iterator[Path]:
+    """A folder that tells a step which cluster it is about."""
     slots = [f"resource:{e.spec}" if e.kind == "variable" else e.spec for e in binding.parameters]
     entry = kiln_pb2.Entry(
         cluster_key=binding.key,
@@ -82,19 +94,60 @@ def build(
         folder = Path(name)
         (folder / "order").write_bytes(entry.SerializeToString())
         (folder / "binding").write_bytes(binding.SerializeToString())
+        yield folder
+
+
+def build(
+    function: bytes,
+    stablehlo: bytes,
+    binding: report_pb2.Binding,
+    in_place: bool,
+    fingerprint: str,
+    flags: Flags = (),
+) -> bytes:
+    """Returns an Entry. With `stablehlo`, its function holds that in place of the cluster's ops."""
+    with order(function, binding, fingerprint) as folder:
         (folder / "stablehlo").write_bytes(stablehlo)
+        (folder / "flags").write_text(json.dumps(dict(flags)))
         if in_place:
             # If this fails, the next step builds an executable that copies.
-            _run(python, "compile_in_place", folder)
-        _check(_run(python, "build", folder), folder)
+            with beside(fingerprint, f"{_STEPS}:compile_in_place", folder) as wait:
+                wait()
+        with beside(fingerprint, f"{_STEPS}:build", folder) as wait:
+            _check(wait(), folder)
         return (folder / "entry").read_bytes()
+
+
+@contextlib.contextmanager
+def beside(fingerprint: str, step: str, folder: Path) -> Iterator[Callable[[], int | None]]:
+    """Starts a step. Yields what waits for its exit status, which is None past the memory limit."""
+    wanted = Environment.parse(fingerprint)
+    python = next(
+        each.python
+        for each in _installations
+        if each.release == wanted.tensorflow and (each.has_cuda or wanted.target == "cpu")
+    )
+    connection, child = _start(python, step, folder)
+
+    def wait(memory_bytes: int = _limits.memory_bytes) -> int | None:
+        try:
+            return fork_server.wait(connection, child, memory_bytes)
+        except (OSError, EOFError):
+            raise JobError("UNAVAILABLE", "A builder died during its work. Try again.") from None
+
+    try:
+        yield wait
+    except BaseException:
+        with contextlib.suppress(JobError):
+            wait(0)  # With no memory to spare, it is ended.
+        raise
 
 
 def _check(status: int | None, folder: Path) -> None:
     if status is None:
         raise JobError(
             "RESOURCE_EXHAUSTED",
-            f"The entry step passed the limit of {_memory_bytes >> 20} MiB of memory "
+            f"The entry step passed the limit of {_limits.memory_bytes >> 20} MiB of memory "
             "(the server's --worker-memory).",
         )
     if (folder / "error").exists():
@@ -103,12 +156,11 @@ def _check(status: int | None, folder: Path) -> None:
         raise JobError("INTERNAL", f"TensorFlow {how_it_ended(status)} while it built an entry.")
 
 
-def _run(python: str, step: str, folder: Path) -> int | None:
-    """Returns the step's exit status, or None if it passed the limit of memory."""
+def _start(python: str, step: str, folder: Path) -> tuple[socket.socket, int]:
     for _ in range(2):  # The builder may have died while it was idle.
         connection = _connections[python] = _connections.get(python) or _launch(python)
         try:
-            return fork_server.ask(connection, step, folder, _memory_bytes)
+            return connection, fork_server.start(connection, step, folder)
         except (OSError, EOFError):
             _connections.pop(python).close()
     raise JobError("UNAVAILABLE", f"The TensorFlow of {python} does not start; the log says why.")

@@ -1,5 +1,6 @@
 """Plumbing, control flow, checks, tensor lists, and transfers between devices."""
 
+from graphkiln.ops import algebra
 from graphkiln.ops.layout import any_size
 from graphkiln.ops.records import ARITHMETIC, UNTESTED, OpInfo
 
@@ -8,12 +9,12 @@ from graphkiln.ops.records import ARITHMETIC, UNTESTED, OpInfo
 # module can hold all of those and whose source locations name files.
 OPS = (
     OpInfo(
-        """Case Const ControlTrigger DeviceIndex FakeParam IdentityN If NoOp
-        PlaceholderWithDefault StatelessCase StatelessIf StatelessWhile While
-        XlaOptimizationBarrier _ArrayToList _EagerConst _ListToArray""",
+        """Case Const ControlTrigger DeviceIndex FakeParam If NoOp StatelessCase StatelessIf
+        StatelessWhile While XlaOptimizationBarrier _ArrayToList _EagerConst _ListToArray""",
         UNTESTED,
     ),
-    OpInfo("Identity", UNTESTED, evaluation=ARITHMETIC),
+    OpInfo("IdentityN PlaceholderWithDefault", UNTESTED, algebra=algebra.FORWARDS),
+    OpInfo("Identity", UNTESTED, algebra=algebra.FORWARDS, evaluation=ARITHMETIC),
     OpInfo("Assert", UNTESTED, spares_variables=True, flops=0),
     OpInfo("CheckNumerics", UNTESTED, spares_variables=True),
     OpInfo("CheckNumericsV2", spares_variables=True),
@@ -25,11 +26,12 @@ OPS = (
         TensorArrayGatherV3 TensorArrayGradV3 TensorArrayReadV3 TensorArrayScatterV3
         TensorArraySizeV3 TensorArraySplitV3 TensorArrayV3 TensorArrayWriteV3
         TensorListConcatV2 TensorListFromTensor TensorListGather TensorListGetItem
-        TensorListPopBack TensorListPushBack TensorListReserve TensorListSetItem
-        TensorListSplit TensorListStack""",
+        TensorListPopBack TensorListReserve TensorListSplit TensorListStack""",
         UNTESTED,
+        algebra=algebra.FORWARDS,
         flops=0,
     ),
+    OpInfo("TensorListPushBack TensorListSetItem", UNTESTED, algebra=algebra.OVERWRITES, flops=0),
     OpInfo(
         """OptionalFromValue StackPop StackPush TensorArray TensorArrayConcat TensorArrayConcatV2
         TensorArrayGather TensorArrayGatherV2 TensorArrayGrad TensorArrayGradV2

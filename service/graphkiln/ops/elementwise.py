@@ -11,6 +11,7 @@ from graphkiln import dtypes
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.facts import Bounds, type_range
 from graphkiln.ir.graph import Node, Tensor
+from graphkiln.ops import algebra
 from graphkiln.ops.common import (
     all_true,
     compare,
@@ -38,6 +39,7 @@ from graphkiln.ops.records import (
     host,
     repair,
 )
+from graphkiln.ops.sizes import same_shapes
 
 _LARGEST_EXACT_EXPONENT = 63
 
@@ -106,6 +108,10 @@ def _tolerates_a_shape_clash(node: Node, inputs: Inputs) -> bool:
     return not all(1 in (a, b) or a == b != -1 for a, b in sizes)
 
 
+def _is_a_narrow_scalar(node: Node, inputs: Inputs) -> bool:
+    return inputs[0].dtype in (dtypes.FLOAT16, dtypes.BFLOAT16) and not inputs[0].shape
+
+
 def _complex_to_bool(node: Node, inputs: Inputs) -> bool:
     return inputs[0].dtype in dtypes.COMPLEX and node.dtypes[0] == dtypes.BOOL
 
@@ -128,54 +134,65 @@ _INEXACT_QUOTIENT = host("XLA can round an exact quotient down by one", floats)
 _KEEPS_NAN = repair(keep_nan, DROPS_NAN, floats)
 
 OPS = (
+    OpInfo("Angle Complex ComplexAbs Imag Real Sigmoid Sign", COMPLEX),
+    OpInfo("Cos Sin Tanh", COMPLEX, algebra=algebra.OPAQUE),
+    OpInfo("Exp", COMPLEX, algebra=algebra.EXPONENTIAL),
+    OpInfo("Log", COMPLEX, algebra=algebra.LOGARITHM),
+    OpInfo("Rsqrt Sqrt", COMPLEX, algebra=algebra.ROOT),
+    OpInfo("Square", COMPLEX, algebra=algebra.PRODUCT),
     OpInfo(
-        """Angle Complex ComplexAbs Cos DivNoNan Exp Imag Log Real Rsqrt Sigmoid Sign Sin Sqrt
-        Square Tanh""",
-        COMPLEX,
-    ),
-    OpInfo(
-        """Acos Acosh ApproximateEqual Asin Asinh Atan Atan2 Atanh BesselI0e BesselI1e BitwiseAnd
-        BitwiseOr BitwiseXor Cosh Digamma Erfc Erfinv Expm1 Inv IsFinite IsInf IsNan Lgamma
-        Log1p MulNoNan NextAfter PopulationCount Rint SigmoidGrad Sinh Tan TanhGrad ToBool
-        Xdivy Xlog1py Xlogy""",
+        """Acos Acosh Asin Asinh Atan Atan2 Atanh BesselI0e BesselI1e Cosh Digamma Erfc Erfinv
+        Expm1 Inv Lgamma Log1p MulNoNan NextAfter PopulationCount Rint Sinh Tan Xlog1py
+        Xlogy""",
         REAL,
     ),
+    OpInfo("ApproximateEqual SigmoidGrad TanhGrad", REAL, shape_check=same_shapes),
+    OpInfo("BitwiseAnd BitwiseOr BitwiseXor IsFinite IsInf IsNan", REAL, algebra=algebra.OPAQUE),
     OpInfo(
         """BesselI0 BesselI1 Betainc Igamma IgammaGradA Igammac Polygamma RandomGammaGrad
         XlaReducePrecision Zeta _UnaryOpsComposition""",
         UNTESTED,
     ),
-    OpInfo(
-        "Abs Ceil Floor Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr RealDiv",
-        REAL,
-        evaluation=ARITHMETIC,
-    ),
-    OpInfo("Select SelectV2", COMPLEX, evaluation=ARITHMETIC),
+    OpInfo("Abs", REAL, algebra=algebra.CLAMP, evaluation=ARITHMETIC),
+    OpInfo("Ceil Floor LogicalAnd LogicalOr", REAL, algebra=algebra.OPAQUE, evaluation=ARITHMETIC),
+    OpInfo("Greater LessEqual", REAL, algebra=algebra.ABOVE, evaluation=ARITHMETIC),
+    OpInfo("GreaterEqual Less", REAL, algebra=algebra.BELOW, evaluation=ARITHMETIC),
+    OpInfo("RealDiv", REAL, algebra=algebra.QUOTIENT, evaluation=ARITHMETIC),
+    OpInfo("Select SelectV2", COMPLEX, algebra=algebra.SPREADS, evaluation=ARITHMETIC),
     OpInfo(
         "Add AddV2",
         COMPLEX,
+        algebra=algebra.SUM,
         evaluation=ARITHMETIC,
         bounds=_binary(lambda x, y: (x[0] + y[0], x[1] + y[1])),
     ),
     OpInfo(
         "AddN",
         COMPLEX,
+        algebra=algebra.SUM,
         evaluation=ARITHMETIC,
         flops=lambda node, inputs, outputs: outputs[0].element_count * (len(inputs) - 1),
     ),
     OpInfo(
         "Sub",
         COMPLEX,
+        algebra=algebra.SUM,
         evaluation=ARITHMETIC,
         bounds=_binary(lambda x, y: (x[0] - y[1], x[1] - y[0])),
     ),
-    OpInfo("Mul", COMPLEX, evaluation=ARITHMETIC, bounds=_binary(_product)),
+    OpInfo(
+        "Mul", COMPLEX, algebra=algebra.PRODUCT, evaluation=ARITHMETIC, bounds=_binary(_product)
+    ),
+    OpInfo("DivNoNan", COMPLEX, algebra=algebra.GUARDED_QUOTIENT),
+    OpInfo("Xdivy", REAL, algebra=algebra.GUARDED_QUOTIENT),
+    OpInfo("ToBool", REAL, [host("XLA does not raise on a narrow float", _is_a_narrow_scalar)]),
     OpInfo("SquaredDifference", COMPLEX, flops=2),
-    OpInfo("Neg", COMPLEX, evaluation=ARITHMETIC, undoes_itself=True),
+    OpInfo("Neg", COMPLEX, algebra=algebra.MOVES, evaluation=ARITHMETIC, undoes_itself=True),
     OpInfo("LogicalNot", REAL, evaluation=ARITHMETIC, undoes_itself=True),
-    OpInfo("Conj", COMPLEX, undoes_itself=True),
+    OpInfo("Conj", COMPLEX, algebra=algebra.MOVES, undoes_itself=True),
     OpInfo("Invert Reciprocal", REAL, undoes_itself=True),
-    OpInfo("Div Mod", REAL, [_CHECKED_DIVISOR], evaluation=ARITHMETIC),
+    OpInfo("Div", REAL, [_CHECKED_DIVISOR], algebra=algebra.QUOTIENT, evaluation=ARITHMETIC),
+    OpInfo("Mod", REAL, [_CHECKED_DIVISOR], evaluation=ARITHMETIC),
     OpInfo("FloorDiv", REAL, [_INEXACT_QUOTIENT, _CHECKED_DIVISOR], evaluation=ARITHMETIC),
     OpInfo(
         "FloorMod",
@@ -190,6 +207,7 @@ OPS = (
         "Maximum",
         REAL,
         [_KEEPS_NAN],
+        algebra=algebra.CLAMP,
         evaluation=ARITHMETIC,
         bounds=_binary(lambda x, y: (max(x[0], y[0]), max(x[1], y[1]))),
     ),
@@ -197,6 +215,7 @@ OPS = (
         "Minimum",
         REAL,
         [_KEEPS_NAN],
+        algebra=algebra.CLAMP,
         evaluation=ARITHMETIC,
         bounds=_binary(lambda x, y: (min(x[0], y[0]), min(x[1], y[1]))),
     ),
@@ -209,6 +228,7 @@ OPS = (
         "ReciprocalGrad RsqrtGrad SqrtGrad",
         REAL,
         [repair(_keep_zero_gradient, "XLA turns a zero gradient into NaN at a pole", floats)],
+        shape_check=same_shapes,
     ),
     OpInfo(
         "LeftShift RightShift",
@@ -223,6 +243,7 @@ OPS = (
         "Equal NotEqual",
         COMPLEX,
         [host("XLA raises if the shapes turn out not to broadcast", _tolerates_a_shape_clash)],
+        algebra=algebra.OPAQUE,
         evaluation=ARITHMETIC,
     ),
     OpInfo("Bucketize", REAL, [repair(_last_bucket, "XLA puts NaN in the first bucket", floats)]),
@@ -235,8 +256,9 @@ OPS = (
         reshapes=True,
         flops=0,
     ),
-    OpInfo("Bitcast", COMPLEX, flops=0),
-    OpInfo("FakeQuantWithMinMaxArgs FakeQuantWithMinMaxArgsGradient", REAL),
+    OpInfo("Bitcast", COMPLEX, algebra=algebra.OPAQUE, flops=0),
+    OpInfo("FakeQuantWithMinMaxArgs", REAL),
+    OpInfo("FakeQuantWithMinMaxArgsGradient", REAL, shape_check=same_shapes),
     OpInfo("FakeQuantWithMinMaxVars", UNTESTED, [host("XLA returns NaN for an empty range")]),
     OpInfo("QuantizeAndDequantizeV2", UNTESTED, [host(OTHER_NAN)]),
     OpInfo(

@@ -1,13 +1,10 @@
 """Tables, text, sparse tensors, input, output and Python, none of which XLA has."""
 
-import re
-
 from graphkiln.ir.graph import Node
 from graphkiln.ops.records import Inputs, OpInfo
 from graphkiln.specs import Shape
 
-_STATIC_LOOKUP = re.compile(r"_Lookup(_\d+)?/LookupTableFindV2$")
-"""How Python names the op for a StaticHashTable. A captured handle tells nothing of its table."""
+_SCALAR_KEYED_TABLES = ("HashTableV2", "MutableHashTableV2")
 
 
 def _shape_of_keys(node: Node, inputs: Inputs, shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:
@@ -16,8 +13,8 @@ def _shape_of_keys(node: Node, inputs: Inputs, shapes: tuple[Shape, ...]) -> tup
 
 
 def _may_take_rows_as_keys(node: Node, inputs: Inputs) -> bool:
-    """A DenseHashTable can."""
-    return not _STATIC_LOOKUP.search(node.name)
+    """A DenseHashTable can, and a captured handle tells nothing of its table."""
+    return node.inputs[0].node.op not in _SCALAR_KEYED_TABLES and inputs[1].shape != ()
 
 
 def _with_row_count(node: Node, inputs: Inputs, shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:

@@ -1,6 +1,6 @@
 """Gathers, scatters and slices, of tensors and of variables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from graphkiln import dtypes
@@ -8,9 +8,11 @@ from graphkiln.ir import attrs
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.facts import Source, type_range
 from graphkiln.ir.graph import Node, Tensor
+from graphkiln.ops import algebra
 from graphkiln.ops.common import (
     UNCHECKED_ON_A_GPU,
     below,
+    compare,
     element,
     every,
     floats,
@@ -43,6 +45,7 @@ from graphkiln.ops.records import (
     host,
     repair,
 )
+from graphkiln.ops.sizes import Holds, Sizes
 
 _OUT_OF_RANGE = "An index is out of range"
 _UINT8_VALUES = 256
@@ -54,8 +57,16 @@ def _indexed_axis(build: Builder, node: Node) -> int:
 
 
 def _check_indices(build: Builder, node: Node) -> Check | None:
-    size = size_of(build, node.inputs[0], _indexed_axis(build, node))
-    return in_range(build, node.inputs[1], size, _OUT_OF_RANGE)
+    values, axis = node.inputs[0], _indexed_axis(build, node)
+    size = size_of(build, values, axis)
+    check = in_range(build, node.inputs[1], size, _OUT_OF_RANGE)
+    slice_shape = (build.facts(values).shape or ())[axis:][1:]
+    if not check or node.op not in ("Gather", "GatherV2") or min(slice_shape, default=1) > 0:
+        return check
+    # With nothing to copy, the kernel never looks at an index.
+    is_empty = compare(build, "Equal", build.op("Size", values, out_type=dtypes.INT64), 0)
+    is_spared = build.op("LogicalAnd", is_empty, compare(build, "Greater", size, 0))
+    return check._replace(holds=build.op("LogicalOr", check.holds, is_spared))
 
 
 def _has_batch_dims(node: Node, inputs: Inputs) -> bool:
@@ -160,6 +171,34 @@ def _check_lengths(build: Builder, node: Node) -> Check | None:
     return in_range(build, node.inputs[1], limit, "A sequence length is out of range")
 
 
+def _batches_fit(sizes: Sizes) -> Iterator[Holds]:
+    if count := sizes.node.attr("batch_dims"):
+        batch = sizes.of(1)[:count]
+        yield from sizes.same(sizes.of(0)[: len(batch)], batch)
+
+
+def _rows_fit(sizes: Sizes) -> Iterator[Holds]:
+    if updates := sizes.of(2):
+        yield from sizes.same(updates, [*sizes.of(1), *sizes.of(0)[1:]])
+
+
+def _points_fit(sizes: Sizes) -> Iterator[Holds]:
+    """XLA would broadcast a scalar."""
+    points = sizes.of(1)
+    yield len(points) < 2 or bool(sizes.of(2))
+
+
+def _parts_fit(sizes: Sizes) -> Iterator[Holds]:
+    count = sizes.node.attr("N")
+    for position in range(count):
+        indices = sizes.of(position)
+        yield from sizes.same(sizes.of(count + position)[: len(indices)], indices)
+
+
+def _has_open_shapes(node: Node, inputs: Inputs) -> bool:
+    return not all(each.is_certain for each in inputs)
+
+
 def _zeros_on_a_gpu(mend: Callable[[Builder, Node], list[Tensor]], when: Condition) -> Rule:
     reason = "XLA clamps an index that is out of range, where TensorFlow gives zeros on a GPU"
     return replace(repair(mend, reason, when), targets=("cuda",))
@@ -170,14 +209,28 @@ _CHECKED_POINTS = guard(_check_points, BAD_INDEX, _checks_points)
 _GATHERS = (_zeros_on_a_gpu(_zero_bad_slices, _gathers_leniently), _CHECKED_INDICES)
 # A guard could not say what the plain kernel would do with flat indices, or with an unknown axis.
 _SCATTERS_POINTS = (host(NO_TEST, _points_may_be_flat), UNCHECKED_ON_A_GPU, _CHECKED_POINTS)
-_UNSTRIDED = host("XLA cannot assign to a slice that skips elements", _may_stride)
+_ASSIGNS_A_SLICE = (
+    host("XLA cannot assign to a slice that skips elements", _may_stride),
+    # XLA would raise if the value turned out to need broadcasting.
+    host(NO_TEST, _has_open_shapes),
+)
 
 OPS = (
-    OpInfo("Gather", REAL, _GATHERS, evaluation=ARITHMETIC, bounds=of_first_input, flops=0),
+    OpInfo(
+        "Gather",
+        REAL,
+        _GATHERS,
+        algebra=algebra.MOVES,
+        evaluation=ARITHMETIC,
+        bounds=of_first_input,
+        flops=0,
+    ),
     OpInfo(
         "GatherV2",
         COMPLEX,
         [host(NO_TEST, _has_unknown_axis), *_GATHERS],
+        shape_check=_batches_fit,
+        algebra=algebra.MOVES,
         evaluation=MOVES_SIZES,
         bounds=of_first_input,
         flops=0,
@@ -186,12 +239,14 @@ OPS = (
         "ResourceGather",
         REAL,
         [host("XLA clamps an index into its own batch", _has_batch_dims), *_GATHERS],
+        algebra=algebra.MOVES,
         flops=0,
     ),
     OpInfo(
         "GatherNd",
         REAL,
         [_zeros_on_a_gpu(_zero_bad_points, has_a_lenient_gpu_kernel), _CHECKED_POINTS],
+        algebra=algebra.MOVES,
         flops=0,
     ),
     OpInfo("ResourceGatherNd ScatterUpdate", flops=0),
@@ -200,31 +255,59 @@ OPS = (
         "ResourceScatterNdAdd ResourceScatterNdSub TensorScatterAdd TensorScatterSub",
         REAL,
         _SCATTERS_POINTS,
+        algebra=algebra.SCATTERS,
+        shape_check=_points_fit,
     ),
-    OpInfo("ResourceScatterNdUpdate TensorScatterUpdate", REAL, _SCATTERS_POINTS, flops=0),
-    OpInfo("TensorScatterMax TensorScatterMin", REAL, [host(OTHER_NAN, floats), *_SCATTERS_POINTS]),
+    OpInfo(
+        "ResourceScatterNdUpdate TensorScatterUpdate",
+        REAL,
+        _SCATTERS_POINTS,
+        algebra=algebra.SCATTERS,
+        shape_check=_points_fit,
+        flops=0,
+    ),
+    OpInfo(
+        "TensorScatterMax TensorScatterMin",
+        REAL,
+        [host(OTHER_NAN, floats), *_SCATTERS_POINTS],
+        algebra=algebra.SCATTERS,
+        shape_check=_points_fit,
+    ),
     OpInfo(
         "ResourceScatterAdd ResourceScatterMul ResourceScatterSub",
         REAL,
         [UNCHECKED_ON_A_GPU, _CHECKED_INDICES],
+        shape_check=_rows_fit,
     ),
-    OpInfo("ResourceScatterUpdate", REAL, [UNCHECKED_ON_A_GPU, _CHECKED_INDICES], flops=0),
     OpInfo(
-        "ResourceScatterMax ResourceScatterMin", REAL, [host(OTHER_NAN, floats), _CHECKED_INDICES]
+        "ResourceScatterUpdate",
+        REAL,
+        [UNCHECKED_ON_A_GPU, _CHECKED_INDICES],
+        shape_check=_rows_fit,
+        flops=0,
+    ),
+    OpInfo(
+        "ResourceScatterMax ResourceScatterMin",
+        REAL,
+        [host(OTHER_NAN, floats), _CHECKED_INDICES],
+        shape_check=_rows_fit,
     ),
     OpInfo("ResourceScatterDiv", UNTESTED, [host(BY_ZERO)]),
     OpInfo(
         "Slice StridedSlice",
         COMPLEX,
         [guard(_check_window, BAD_INDEX, _slices_anywhere)],
+        algebra=algebra.MOVES,
         evaluation=MOVES_SIZES,
         bounds=of_first_input,
         moves_freely=_slices_anywhere,
         flops=0,
     ),
-    OpInfo("StridedSliceGrad", COMPLEX, flops=0),
-    OpInfo("TensorStridedSliceUpdate", COMPLEX, [_UNSTRIDED], flops=0),
-    OpInfo("ResourceStridedSliceAssign", REAL, [_UNSTRIDED], flops=0),
+    OpInfo("StridedSliceGrad", COMPLEX, algebra=algebra.MOVES, flops=0),
+    OpInfo(
+        "TensorStridedSliceUpdate", COMPLEX, _ASSIGNS_A_SLICE, algebra=algebra.OVERWRITES, flops=0
+    ),
+    OpInfo("ResourceStridedSliceAssign", REAL, _ASSIGNS_A_SLICE, flops=0),
     OpInfo(
         "OneHot",
         REAL,
@@ -232,10 +315,11 @@ OPS = (
         flops=0,
     ),
     OpInfo("ReverseSequence", REAL, [guard(_check_lengths, BAD_INDEX)], flops=0),
-    OpInfo("DynamicStitch", REAL, evaluation=ON_CONSTANTS, flops=0),
-    OpInfo("ParallelDynamicStitch", REAL, flops=0),
+    OpInfo("DynamicStitch", REAL, shape_check=_parts_fit, evaluation=ON_CONSTANTS, flops=0),
+    OpInfo("ParallelDynamicStitch", REAL, shape_check=_parts_fit, flops=0),
     OpInfo("DynamicPartition", UNTESTED, pads_its_result=True, flops=0),
     OpInfo("InvertPermutation", UNTESTED, [host(BAD_INDEX)], evaluation=ON_CONSTANTS),
     OpInfo("SparseToDense", UNTESTED, [host(BAD_INDEX)], flops=0, sized_by_data=True),
-    OpInfo("UnravelIndex XlaDynamicSlice XlaDynamicUpdateSlice XlaGather", UNTESTED),
+    OpInfo("UnravelIndex XlaDynamicSlice XlaGather", UNTESTED),
+    OpInfo("XlaDynamicUpdateSlice", UNTESTED, algebra=algebra.OVERWRITES),
 )

@@ -1,8 +1,10 @@
 """Matrix products, decompositions and Fourier transforms."""
 
 import math
+from collections.abc import Iterator
 
 from graphkiln.ir.graph import Node
+from graphkiln.ops import algebra
 from graphkiln.ops.common import is_large, known_size
 from graphkiln.ops.records import (
     COMPLEX,
@@ -14,6 +16,7 @@ from graphkiln.ops.records import (
     OpInfo,
     host,
 )
+from graphkiln.ops.sizes import Holds, Size, Sizes
 
 
 def _product(node: Node, inputs: Inputs, outputs: Inputs) -> float:
@@ -32,6 +35,33 @@ def _einsum(node: Node, inputs: Inputs, outputs: Inputs) -> float:
                 summed[label] = max(summed.get(label, 1), known_size(facts, axis))
     each = math.prod(summed.values(), start=1.0) * len(inputs) if summed else len(inputs) - 1
     return outputs[0].element_count * each
+
+
+def _matrices_fit(sizes: Sizes) -> Iterator[Holds]:
+    """XLA sums each side alone over sizes that differ."""
+    node, left, right = sizes.node, sizes.of(0), sizes.of(1)
+    if min(len(left), len(right)) >= 2:
+        inner = left[-2 if node.attr("adj_x") else -1], right[-1 if node.attr("adj_y") else -2]
+        yield from sizes.same(inner[:1], inner[1:])
+        if node.op == "BatchMatMul":
+            yield from sizes.same(left[:-2], right[:-2])
+        else:
+            yield from sizes.broadcast(left[:-2], right[:-2], both=True)
+
+
+def _labels_fit(sizes: Sizes) -> Iterator[Holds]:
+    terms = sizes.node.attr("equation").partition(b"->")[0].split(b",")
+    first: dict[int, Size] = {}
+    batches = []
+    for position, term in enumerate(terms[: len(sizes.node.inputs)]):
+        shape, (front, _, back) = sizes.of(position), term.partition(b"...")
+        end = len(shape) - len(back)
+        batches.append(shape[len(front) : end])
+        for label, size in zip(front + back, shape[: len(front)] + shape[end:], strict=False):
+            if label in first:
+                yield from sizes.same([first[label]], [size])
+            first[label] = size
+    yield from sizes.broadcast(batches[0], batches[-1], both=True) if len(batches) > 1 else ()
 
 
 def _cubic(factor: float) -> FlopCount:
@@ -62,12 +92,32 @@ def _fourier(names: str, rank: int, factor: float) -> OpInfo:
 _SINGULAR = host("XLA does not raise on a singular matrix")
 
 OPS = (
-    OpInfo("BatchMatMul BatchMatMulV2 BatchMatMulV3 MatMul", COMPLEX, heavy=True, flops=_product),
+    OpInfo(
+        "BatchMatMul BatchMatMulV2 BatchMatMulV3",
+        COMPLEX,
+        shape_check=_matrices_fit,
+        algebra=algebra.CONTRACTION,
+        heavy=True,
+        flops=_product,
+    ),
+    OpInfo("MatMul", COMPLEX, algebra=algebra.CONTRACTION, heavy=True, flops=_product),
     OpInfo("SparseMatMul", REAL, heavy=True, flops=_product),
-    OpInfo("Einsum", COMPLEX, heavy=True, flops=_einsum),
+    OpInfo(
+        "Einsum",
+        COMPLEX,
+        shape_check=_labels_fit,
+        algebra=algebra.CONTRACTION,
+        heavy=True,
+        flops=_einsum,
+    ),
     OpInfo("Cross", REAL),
     OpInfo("Cholesky", REAL, heavy=True, slower_on_cpu=is_large, flops=_cubic(1 / 3)),
-    OpInfo("LogMatrixDeterminant MatrixDeterminant", REAL, flops=_cubic(2 / 3)),
+    OpInfo(
+        "LogMatrixDeterminant MatrixDeterminant",
+        UNTESTED,
+        [host("XLA squares the entries, which can overflow or vanish")],
+        flops=_cubic(2 / 3),
+    ),
     OpInfo("Lu", flops=_cubic(2 / 3)),
     OpInfo("Qr", UNTESTED, flops=_cubic(2)),
     OpInfo("MatrixInverse", UNTESTED, [_SINGULAR], flops=_cubic(2)),

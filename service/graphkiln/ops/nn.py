@@ -1,11 +1,12 @@
 """Activations, losses, normalizations and convolutions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from graphkiln import dtypes
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.graph import Node, Tensor
+from graphkiln.ops import algebra
 from graphkiln.ops.common import (
     UNCHECKED_ON_A_GPU,
     compare,
@@ -33,6 +34,7 @@ from graphkiln.ops.records import (
     host,
     repair,
 )
+from graphkiln.ops.sizes import Holds, ShapeCheck, Sizes, same_shapes
 
 _SELU_SCALE = 1.0507009873554805
 _FEWEST_FAST_CHANNELS = 8
@@ -99,12 +101,30 @@ def _omits_batch_and_depth(node: Node, inputs: Inputs) -> bool:
     return inputs[0].shape != (4,)
 
 
+def _statistics_are_vectors(sizes: Sizes) -> list[Holds]:
+    return [len(sizes.of(position)) == 1 for position in (3, 4)]
+
+
+def _channels_fit(sizes: Sizes) -> Iterator[Holds]:
+    """XLA would take a multiple for groups."""
+    images, kernel = sizes.of(0), sizes.of(1)
+    if len(images) == len(kernel) == 4:
+        channels = images[1 if sizes.node.attr("data_format") == b"NCHW" else 3]
+        yield from sizes.same([channels], kernel[2:3])
+
+
+def _broadcasts_classes(node: Node, inputs: Inputs) -> bool:
+    logits, labels = (each.shape[-1] if each.shape else -1 for each in inputs)
+    return logits != labels and 1 in (logits, labels)
+
+
 def _convolution(
     names: str,
     kernel: int,
     rules: Sequence[Rule] = (),
     slower: Condition | None = None,
     depthwise: bool = False,
+    check: ShapeCheck | None = None,
 ) -> OpInfo:
     """`kernel` is a position among the inputs and then the outputs. The forward result's is 2."""
 
@@ -114,33 +134,55 @@ def _convolution(
         channels = known_size(weights, -1) * (known_size(weights, -2) if depthwise else 1)
         return 2 * tensors[2].element_count * weights.element_count / max(channels, 1)
 
-    return OpInfo(names, REAL, rules, heavy=True, slower_on_cpu=slower, flops=count)
+    return OpInfo(
+        names,
+        REAL,
+        rules,
+        algebra=algebra.CONTRACTION,
+        shape_check=check,
+        heavy=True,
+        slower_on_cpu=slower,
+        flops=count,
+    )
 
 
 BATCH_NORMS = "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3"
 BATCH_NORM_GRADIENTS = "FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3"
 
 OPS = (
-    OpInfo(
-        """BiasAdd BiasAddGrad BiasAddV1 Elu LeakyRelu LeakyReluGrad Relu Selu Softplus
-        SoftplusGrad Softsign SoftsignGrad""",
-        REAL,
-    ),
+    OpInfo("BiasAdd BiasAddV1", REAL, algebra=algebra.SUM),
+    OpInfo("BiasAddGrad", REAL, algebra=algebra.REDUCED_SUM),
+    OpInfo("Elu LeakyRelu Selu Softplus Softsign", REAL),
+    OpInfo("LeakyReluGrad SoftplusGrad SoftsignGrad", REAL, shape_check=same_shapes),
+    OpInfo("Relu", REAL, algebra=algebra.CLAMP),
     OpInfo("Relu6", REAL, [repair(keep_nan, DROPS_NAN, floats)]),
     OpInfo(
         "Relu6Grad ReluGrad",
         REAL,
         [repair(_mask_by_product, "XLA hides a gradient that is NaN or infinite", floats)],
+        shape_check=same_shapes,
+        algebra=algebra.MOVES,
     ),
-    OpInfo("EluGrad", REAL, [repair(_linear_unless_negative, OTHER_NAN, floats)]),
     OpInfo(
-        "SeluGrad", REAL, [repair(_linear_at_zero, "XLA takes the other slope at zero", floats)]
+        "EluGrad",
+        REAL,
+        [repair(_linear_unless_negative, OTHER_NAN, floats)],
+        shape_check=same_shapes,
+    ),
+    OpInfo(
+        "SeluGrad",
+        REAL,
+        [repair(_linear_at_zero, "XLA takes the other slope at zero", floats)],
+        shape_check=same_shapes,
     ),
     OpInfo("LogSoftmax Softmax", REAL, flops=5),
     OpInfo(
         "SoftmaxCrossEntropyWithLogits",
         REAL,
-        [repair(_count_unlabelled, "XLA skips a logit of -inf whose label is zero")],
+        [
+            host(OTHER_NAN, _broadcasts_classes),
+            repair(_count_unlabelled, "XLA skips a logit of -inf whose label is zero"),
+        ],
         flops=8,
     ),
     OpInfo(
@@ -157,6 +199,7 @@ OPS = (
                 _centre, "XLA loses the variance of data that is far from zero", _trains_in_float32
             )
         ],
+        shape_check=_statistics_are_vectors,
         heavy=True,
         flops=5,
     ),
@@ -171,8 +214,9 @@ OPS = (
     _convolution("Conv2DBackpropFilter", 3),
     _convolution("Conv3D Conv3DBackpropInputV2", 1, slower=is_large),
     _convolution("Conv3DBackpropFilterV2", 3, slower=is_large),
+    _convolution("DepthwiseConv2dNative", 1, slower=is_large, depthwise=True, check=_channels_fit),
     _convolution(
-        "DepthwiseConv2dNative DepthwiseConv2dNativeBackpropInput",
+        "DepthwiseConv2dNativeBackpropInput",
         1,
         slower=is_large,
         depthwise=True,

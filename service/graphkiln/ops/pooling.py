@@ -2,15 +2,18 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from graphkiln import dtypes
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.graph import Node, Tensor
+from graphkiln.ops import algebra
 from graphkiln.ops.common import attr_is
 from graphkiln.ops.records import REAL, UNTESTED, FlopCount, Inputs, OpInfo, host, repair
 from graphkiln.ops.reductions import PASSES_OVER_NAN
+from graphkiln.ops.sizes import Holds, Sizes
 
 _LARGEST_WINDOW = 25
 _OTHER_MAXIMUM = "XLA may send the gradient to another of equal maxima"
@@ -91,6 +94,14 @@ def _first_largest(
     return winner
 
 
+def _pooled_fits(sizes: Sizes) -> Iterator[Holds]:
+    """The gradient has the batch and the channels of the images."""
+    images, gradient = sizes.listed(0), sizes.of(1)
+    channels = 1 if sizes.node.attr("data_format").startswith(b"NC") else -1
+    if len(images) == len(gradient) > 1:
+        yield from sizes.same([images[0], images[channels]], [gradient[0], gradient[channels]])
+
+
 def _ints(build: Builder, values: object) -> Tensor:
     return build.const(values, dtypes.INT32)
 
@@ -110,10 +121,20 @@ _NO_EXPLICIT_PADDING = host(
 )
 
 OPS = (
-    OpInfo("AvgPool AvgPool3D AvgPool3DGrad AvgPoolGrad", REAL, heavy=True, flops=_windows(1)),
-    OpInfo("MaxPool", REAL, [_NO_EXPLICIT_PADDING, PASSES_OVER_NAN], heavy=True, flops=_windows(1)),
+    OpInfo("AvgPool AvgPool3D", REAL, heavy=True, flops=_windows(1)),
+    OpInfo(
+        "AvgPool3DGrad AvgPoolGrad", REAL, shape_check=_pooled_fits, heavy=True, flops=_windows(1)
+    ),
+    OpInfo(
+        "MaxPool",
+        REAL,
+        [_NO_EXPLICIT_PADDING, PASSES_OVER_NAN],
+        algebra=algebra.CLAMP,
+        heavy=True,
+        flops=_windows(1),
+    ),
     OpInfo("MaxPool3D", REAL, [PASSES_OVER_NAN], heavy=True, flops=_windows(1)),
-    OpInfo("MaxPoolV2", REAL, [PASSES_OVER_NAN], heavy=True),
+    OpInfo("MaxPoolV2", REAL, [PASSES_OVER_NAN], algebra=algebra.CLAMP, heavy=True),
     OpInfo(
         "MaxPoolGrad",
         REAL,

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.facts import Bounds, Facts
 from graphkiln.ir.graph import Node, Tensor
+from graphkiln.ops.algebra import COMPOSITE, Algebra
+from graphkiln.ops.sizes import ShapeCheck
 from graphkiln.specs import Shape
 
 Inputs = Sequence[Facts]
@@ -111,6 +113,10 @@ class OpInfo:
     rules: Sequence[Rule] = ()
     """The first that fits decides. With none, a tested op compiles as it is."""
     _: KW_ONLY
+
+    algebra: Algebra = COMPOSITE
+    shape_check: ShapeCheck | None = None
+    """What TensorFlow's kernel demands of its inputs' shapes, and XLA's does not."""
 
     # For inference.
     evaluation: Evaluation = Evaluation.NEVER

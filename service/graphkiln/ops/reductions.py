@@ -7,6 +7,7 @@ from graphkiln import dtypes
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.facts import Bounds, Facts
 from graphkiln.ir.graph import Node, Tensor
+from graphkiln.ops import algebra
 from graphkiln.ops.common import (
     UNCHECKED_ON_A_GPU,
     attr_is,
@@ -81,6 +82,10 @@ def _check_segment_ids(build: Builder, node: Node) -> Check | None:
     return below(build, node.inputs[1], count, "A segment id is out of range")
 
 
+def _is_no_vector(node: Node, inputs: Inputs) -> bool:
+    return not inputs[0].proven or len(inputs[0].shape or ()) != 1
+
+
 def _check_bins(build: Builder, node: Node) -> Check | None:
     return not_negative(build, node.inputs[0], "A value to count is negative")
 
@@ -89,14 +94,21 @@ PASSES_OVER_NAN = repair(_pass_over_nan, "XLA may pick a NaN, which TensorFlow p
 _CHECKED_SEGMENTS = guard(_check_segment_ids, BAD_INDEX)
 
 OPS = (
-    OpInfo("Cumsum Prod Sum", COMPLEX, evaluation=ON_CONSTANTS),
+    OpInfo("Cumsum Sum", COMPLEX, algebra=algebra.REDUCED_SUM, evaluation=ON_CONSTANTS),
+    OpInfo("Prod", COMPLEX, evaluation=ON_CONSTANTS),
     OpInfo("All Any Cumprod", REAL, evaluation=ON_CONSTANTS),
-    OpInfo("Mean", COMPLEX),
+    OpInfo("Mean", COMPLEX, algebra=algebra.MEAN),
     OpInfo("L2Loss", REAL, flops=2),
     OpInfo(
-        "Max Min", REAL, [repair(_keep_reduced_nan, DROPS_NAN, floats)], evaluation=ON_CONSTANTS
+        "Max Min",
+        REAL,
+        [repair(_keep_reduced_nan, DROPS_NAN, floats)],
+        algebra=algebra.MOVES,
+        evaluation=ON_CONSTANTS,
     ),
-    OpInfo("ArgMax ArgMin", REAL, [PASSES_OVER_NAN], bounds=_winning_position),
+    OpInfo(
+        "ArgMax ArgMin", REAL, [PASSES_OVER_NAN], algebra=algebra.OPAQUE, bounds=_winning_position
+    ),
     OpInfo("EuclideanNorm", UNTESTED, [host("XLA keeps the sign when it reduces over no axis")]),
     OpInfo("CumulativeLogsumexp InTopKV2", UNTESTED, [host(OTHER_NAN)]),
     OpInfo(
@@ -106,11 +118,20 @@ OPS = (
             host("XLA returns the elements in another order", attr_is("sorted", False)),
             repair(_tie_zeros, "XLA ranks 0 above -0", floats),
         ],
+        algebra=algebra.OPAQUE,
         bounds=lambda node, inputs, port: _positions_along(inputs[0], -1) if port == 1 else None,
     ),
     OpInfo("ApproxTopK XlaKeyValueSort XlaSort", UNTESTED),
     OpInfo("LowerBound UpperBound", UNTESTED, [host("XLA counts where TensorFlow bisects")]),
-    OpInfo("Bincount DenseBincount", REAL, [guard(_check_bins, BAD_INDEX)]),
+    OpInfo(
+        "Bincount",
+        REAL,
+        [
+            host("XLA counts each row of a matrix apart", _is_no_vector),
+            guard(_check_bins, BAD_INDEX),
+        ],
+    ),
+    OpInfo("DenseBincount", REAL, [guard(_check_bins, BAD_INDEX)]),
     OpInfo("UnsortedSegmentProd UnsortedSegmentSum", REAL, [UNCHECKED_ON_A_GPU, _CHECKED_SEGMENTS]),
     OpInfo(
         "UnsortedSegmentMax UnsortedSegmentMin", REAL, [host(OTHER_NAN, floats), _CHECKED_SEGMENTS]

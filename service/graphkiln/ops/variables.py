@@ -1,12 +1,14 @@
 """Reads and updates of whole variables, and the optimizers' fused steps."""
 
+from graphkiln.ops import algebra
 from graphkiln.ops.layout import any_size
 from graphkiln.ops.records import COMPLEX, OTHER_NAN, REAL, UNTESTED, OpInfo, host
 
 _UPDATE = 5
 
 OPS = (
-    OpInfo("AssignAddVariableOp AssignSubVariableOp ReadVariableOp", COMPLEX),
+    OpInfo("AssignAddVariableOp AssignSubVariableOp", COMPLEX, algebra=algebra.SUM),
+    OpInfo("ReadVariableOp", COMPLEX, algebra=algebra.FORWARDS),
     OpInfo("AssignVariableOp", COMPLEX, flops=0),
     OpInfo("Assign", flops=0),
     OpInfo("VariableShape", UNTESTED, bounds=any_size, reads_only_shapes=True),

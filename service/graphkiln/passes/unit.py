@@ -1,6 +1,6 @@
 """What every pass works on: one request's graph, and what is known of it so far."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -52,6 +52,8 @@ class Unit:
     lowered: dict[Hashable, Lowered] = field(default_factory=dict)
     """By function, specs and constant values."""
     lowering_seconds: float = 0.0
+    refuted: Mapping[str, str] = field(default_factory=dict)
+    """What was wrong with the executable of a cluster, by its key."""
     submitted_names: dict[Node, str] = field(default_factory=dict)
     """Of the host ops within clusters. One that is fetched leaves its name to a stand-in."""
     refusals: dict[Node, Refusal] = field(default_factory=dict)

@@ -46,7 +46,7 @@ def _builds_a_sparse_tensor(case: Case) -> bool:
 
 
 def _applies_a_sparse_gradient(case: Case) -> bool:
-    paths = [PureWindowsPath(frame.file).parts for frame in case.node.origin.stack]
+    paths = [PureWindowsPath(frame.file).parts for frame in case.locations.stack(case.node)]
     in_optimizer = any("optimizers" in path for path in paths)
     return in_optimizer and any(path[-2:] == ("tensorflow", "sparse.py") for path in paths)
 
@@ -272,6 +272,7 @@ BY_CODE = {
     "slower": f"{NOTHING}: TensorFlow's kernel is the faster one here. policy=all compiles it.",
     "invalid_shapes": "Correct the shapes that the reason quotes, in the program or in the "
     "request; as it stands, the op raises if it runs.",
+    "miscompiled": "Write it with other ops or other shapes, or try another release of TensorFlow.",
     "lowering_failed": "Change what XLA's message names, or write it with other ops.",
 }
 """For the root causes that no row fits."""

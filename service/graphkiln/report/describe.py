@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from graphkiln import dtypes
 from graphkiln.analysis.compilability import Refusal
 from graphkiln.ir import kinds
+from graphkiln.ir.debug_info import Stack
 from graphkiln.ir.facts import feeds_of
 from graphkiln.ir.graph import Graph, Node
 from graphkiln.passes.unit import Cluster, Encapsulated, Unit
@@ -18,7 +19,9 @@ from graphkiln_client.v1 import report_pb2
 _log = logging.getLogger(__name__)
 
 
-def describe(unit: Unit, function_names: Mapping[Graph, str]) -> report_pb2.Report:
+def describe(
+    unit: Unit, function_names: Mapping[Graph, str], with_stacks: bool = True
+) -> report_pb2.Report:
     report = report_pb2.Report()
     placed = [each for each in unit.clusters if each.subgraph.body in function_names]
     for each in placed:
@@ -29,11 +32,11 @@ def describe(unit: Unit, function_names: Mapping[Graph, str]) -> report_pb2.Repo
     report.control_edges.extend(_control_edges(unit, function_names))
     host = _host_nodes(unit)
     for node, refusal in host.items():
-        report.host_ops.append(_host_op(node, refusal))
+        report.host_ops.append(_host_op(node, refusal, node.origin.stack if with_stacks else ()))
         if refusal.code != "guard":
             report.host_ops[-1].node = unit.submitted_names.get(node, node.name)
     try:
-        _add_groups(report, OpLocations(unit, placed, host))
+        _add_groups(report, OpLocations(unit, placed, host, with_stacks))
     except Exception:
         # A job needs its result, and can do without advice.
         _log.exception("The host ops could not be grouped.")
@@ -128,12 +131,12 @@ def _cluster(placed: Cluster, function_names: Mapping[Graph, str]) -> report_pb2
     return cluster
 
 
-def _host_op(node: Node, refusal: Refusal) -> report_pb2.HostOp:
+def _host_op(node: Node, refusal: Refusal, stack: Stack) -> report_pb2.HostOp:
     return report_pb2.HostOp(
         node=node.name,
         op=node.op,
         code=refusal.code,
         reason=refusal.reason,
-        stack=[report_pb2.Frame(**frame._asdict()) for frame in node.origin.stack],
+        stack=[report_pb2.Frame(**frame._asdict()) for frame in stack],
         calls=[report_pb2.Call(**call._asdict()) for call in node.origin.calls],
     )

@@ -81,17 +81,15 @@ class Drawing:
             if alike := unmarked[identity]:
                 alike.popleft()["cluster"] = cluster
 
-    def serialize(self) -> bytes:
+    def serialize(self, with_stacks: bool = True) -> bytes:
+        if not with_stacks:
+            nodes = [{k: v for k, v in each.items() if k != "stack"} for each in self._entries]
+            return _as_json(nodes, [], [])
         frames: dict[Frame, int] = {}
         stacks = [[frames.setdefault(each, len(frames)) for each in one] for one in self._stacks]
         own = {*filter(is_own, frames), *map(user_frame, self._stacks)}
-        drawing = {
-            "version": _VERSION,
-            "nodes": self._entries,
-            "stacks": stacks,
-            "frames": [{**frame._asdict(), "own": frame in own} for frame in frames],
-        }
-        return json.dumps(drawing, separators=(",", ":"), check_circular=False).encode()
+        described = [{**frame._asdict(), "own": frame in own} for frame in frames]
+        return _as_json(self._entries, stacks, described)
 
     def _add_graph(self, graph: Graph, shared: _Entry) -> None:
         """`shared` is what all of its nodes' entries have in common."""
@@ -179,3 +177,8 @@ class Drawing:
                 self._spec_texts[key] = str(facts.spec)
             texts.append(self._spec_texts[key])
         return texts
+
+
+def _as_json(nodes: list[_Entry], stacks: list[list[int]], frames: list[_Entry]) -> bytes:
+    drawing = {"version": _VERSION, "nodes": nodes, "stacks": stacks, "frames": frames}
+    return json.dumps(drawing, separators=(",", ":"), check_circular=False).encode()

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from graphkiln.analysis.compilability import Refusal
 from graphkiln.ir import kinds
+from graphkiln.ir.debug_info import Stack
 from graphkiln.ir.facts import Facts
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.ir.traversal import readers
@@ -13,7 +14,10 @@ from graphkiln.passes.unit import Cluster, Unit
 
 
 class OpLocations:
-    def __init__(self, unit: Unit, placed: Sequence[Cluster], host: Mapping[Node, Refusal]) -> None:
+    def __init__(
+        self, unit: Unit, placed: Sequence[Cluster], host: Mapping[Node, Refusal], with_stacks: bool
+    ) -> None:
+        self._with_stacks = with_stacks
         self.wiring = wiring = unit.unclustered
         self.graph_of = dict(wiring.walk(unit.graph))
         """Every node, in dependency order; a branch or loop comes before its bodies."""
@@ -42,6 +46,9 @@ class OpLocations:
             lambda node: (n for n, _ in wiring.inputs(node) if n not in self.cluster_of),
         )
         """Of the nodes outside the clusters."""
+
+    def stack(self, node: Node) -> Stack:
+        return node.origin.stack if self._with_stacks else ()
 
     def _originals(self, copies: Mapping[Node, str]) -> dict[Node, Node]:
         """The `host-compute` form reports on copies. Two calls of a function differ in `calls`."""

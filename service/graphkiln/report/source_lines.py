@@ -41,7 +41,7 @@ def places(locations: OpLocations, origins: Origins) -> dict[Node, SourceLine]:
 
 
 def _place(node: Node, locations: OpLocations) -> SourceLine:
-    if frame := user_frame(node.origin.stack):
+    if frame := user_frame(locations.stack(node)):
         return SourceLine(frame)
     holder = locations.holder(node)
     scopes = local_name(node)[1].split("/")

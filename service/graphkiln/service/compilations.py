@@ -6,22 +6,23 @@ import copy
 import functools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
 
 from cachetools import LRUCache
 
-from graphkiln.errors import JobError, NotFound, quoted
+from graphkiln.errors import JobError, KilnError, NotFound, quoted
 from graphkiln.service import status_records
 from graphkiln.service.cache import Cache
 from graphkiln.service.executables import Executables
 from graphkiln.service.history import History
 from graphkiln.service.in_flight import InFlight
+from graphkiln.service.misses import changed_parts
 from graphkiln.service.plans import LONGEST_LABEL, Plan, Submission, plan_of
 from graphkiln.service.prefetch import Hints
 from graphkiln.service.programs import programs_of
-from graphkiln.service.results import assemble
+from graphkiln.service.results import assemble, note_refuted
 from graphkiln.store.digests import is_digest
 from graphkiln.store.store import StoreUnavailable
-from graphkiln.tasks.rewrite import RewriteGraph
 from graphkiln.workers.queue_limit import Ticket
 from graphkiln_client.v1.kiln_pb2 import Compilation, CompilationSummary, ListCompilationsResponse
 
@@ -168,33 +169,46 @@ class Compilations:
         return running if running is not None and running.shared.joinable else None
 
     async def _make(self, submission: Submission, running: InFlight) -> Compilation:
-        options, store, ticket = submission.options, self._cache.store, Ticket()
-        key, traces = running.status.id, submission.debug_info
+        options, store, key = submission.options, self._cache.store, running.status.id
         async with self._cache.writing():
             await running.store_status(running.status)
             await self._history.add(key, submission.label or options.function[:LONGEST_LABEL])
             running.began = True
             running.announced.set()
 
-            traces_digest = (
-                await asyncio.to_thread(store.uploads.put_blob, traces) if traces else ""
-            )
-            task = RewriteGraph(submission.input_digest, options, traces_digest)
+            changed = await asyncio.to_thread(changed_parts, store, submission, running.plan)
+            if submission.debug_info:
+                await asyncio.to_thread(store.uploads.put_blob, submission.debug_info)
+            result = await self._rewrite_and_compile(submission, running)
+            result.changed_parts.extend(changed)
+            # The workers' records hold the result, so it is not lost with this one.
+            await running.store_status_if_possible(result)
+            if submission.debug_info and not result.failures:
+                # The worker also stored a report with no stacks, for whoever sends none.
+                bare = plan_of(replace(submission, debug_info=b""))
+                with contextlib.suppress(KilnError):
+                    await asyncio.to_thread(status_records.write, store, bare, result)
+            return result
+
+    async def _rewrite_and_compile(self, submission: Submission, running: InFlight) -> Compilation:
+        """Rewrites again without each cluster that XLA turns out to miscompile."""
+        refuted: dict[str, str] = {}
+        ticket, seconds = Ticket(), 0.0
+        while True:
+            task = replace(submission.rewriting, refuted=tuple(sorted(refuted.items())))
             record = await self._cache.run(task, ticket, progress=running.report)
             rewrite = Compilation.FromString(record.value)
             if record.cached:
                 self._seconds_saved.inc(sum(rewrite.seconds.values()))
-            started = time.monotonic()
+            started, programs = time.monotonic(), programs_of(rewrite)
             outcomes = await self._executables.get_all(
-                programs_of(rewrite), submission.routes, options.artifacts, ticket, running.report
+                programs, submission.routes, submission.options.artifacts, ticket, running.report
             )
-            result = assemble(
-                rewrite, key, running.plan, outcomes.found, time.monotonic() - started
-            )
-            result.failures.extend(outcomes.failures)
-            # The workers' records hold the result, so it is not lost with this one.
-            await running.store_status_if_possible(result)
-            return result
+            seconds += time.monotonic() - started
+            if not note_refuted(refuted, programs, outcomes.found):
+                result = assemble(rewrite, running.status.id, running.plan, outcomes.found, seconds)
+                result.failures.extend(outcomes.failures)
+                return result
 
     def _start(self, plan: Plan, submission: Submission) -> InFlight:
         key = plan.key

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 
-from graphkiln.compiler.builds import Build
+from graphkiln.compiler.builds import DETERMINISTIC, Build
 from graphkiln.errors import KilnError
 from graphkiln.service.cache import Cache
 from graphkiln.service.programs import Program, programs_of, wanted_executables
@@ -45,14 +45,34 @@ class Order:
     def task(self) -> Task:
         program, route = self.program, self.route
         made_for = route.machine.fingerprint
-        if not route.ahead.tensorflow:
-            wanted = Build(route.target, route.machine.description, self.extras)
-            return compile.CompileCluster(self.key, program.stablehlo_digest, wanted, made_for)
-        stablehlo = program.stablehlo_digest if program.fixed_inputs else ""
         binding = program.binding.SerializeToString()
+        if not route.ahead.tensorflow:
+            wanted = self._build(route.machine.description)
+            return compile.CompileCluster(
+                self.key,
+                program.stablehlo_digest,
+                wanted,
+                made_for,
+                program.function_digest,
+                binding,
+            )
+        stablehlo = program.stablehlo_digest if program.fixed_inputs else ""
         return compile.BuildEntry(
             self.key, program.function_digest, stablehlo, binding, program.in_place, made_for
         )
+
+    def autotuning(self) -> compile.AutotuneCluster:
+        program, tuner = self.program, self.route.tuners[0]
+        cluster = program.function_digest, program.binding.SerializeToString()
+        return compile.AutotuneCluster(
+            self.key, program.stablehlo_digest, self._build(b""), tuner.fingerprint, *cluster
+        )
+
+    def _build(self, description: bytes) -> Build:
+        settings = self.route.machine.settings
+        flags = DETERMINISTIC if "op_determinism" in settings else ()
+        tensor_float_32 = "tensor_float_32" not in settings
+        return Build(self.route.target, description, self.extras, flags, tensor_float_32)
 
 
 class Outcomes(NamedTuple):
@@ -162,11 +182,7 @@ class Executables:
 
     async def _autotune(self, order: Order, ticket: Ticket) -> bytes | None:
         """None if the GPU fails at it, or has failed lately."""
-        tuner = order.route.tuners[0]
-        wanted = Build(tuner.target, extras=order.extras)
-        task = compile.AutotuneCluster(
-            order.key, order.program.stablehlo_digest, wanted, tuner.fingerprint
-        )
+        tuner, task = order.route.tuners[0], order.autotuning()
         if task.attempt in self._failed_on_a_gpu:
             return None
         if await asyncio.to_thread(task.failed_lately, self._store):

@@ -7,6 +7,7 @@ from graphkiln.inspection.stages import FROM_STABLEHLO, OPTIMIZED
 from graphkiln.service.cache import Cache, Record
 from graphkiln.service.executables import Executables
 from graphkiln.service.programs import Program
+from graphkiln.service.results import refutation
 from graphkiln.service.routes import Route
 from graphkiln.tasks import keys
 from graphkiln.tasks.inspect import InspectFunction, MakeStage
@@ -37,6 +38,8 @@ async def specialize_cluster(
         outcomes = await executables.get_all({"": program}, routes, extras, ticket)
     for (_, target), products in outcomes.found.items():
         answer.artifacts.extend(products.artifacts("", target, extras))
+        if products.is_refuted:
+            answer.failures.append(refutation("", target, products))
     answer.failures.extend(outcomes.failures)
     answer.cached = record.cached and outcomes.all_cached
     answer.toolchain.CopyFrom(keys.toolchain())

@@ -1,14 +1,15 @@
 """One checked compile request, and the plan by which its result is found in the store."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from graphkiln.options import Options
 from graphkiln.service.routes import Route
-from graphkiln.store.digests import key_of
+from graphkiln.store.digests import digest_of, key_of
 from graphkiln.tasks import keys
 from graphkiln.tasks.rewrite import RewriteGraph
+from graphkiln_client._shared.processor import from_lines
 
 LONGEST_LABEL = 256
 
@@ -23,6 +24,11 @@ class Submission:
     hint: str = ""
     label: str = ""
 
+    @property
+    def rewriting(self) -> RewriteGraph:
+        traces = digest_of(self.debug_info) if self.debug_info else ""
+        return RewriteGraph(self.input_digest, self.options, traces)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -35,6 +41,8 @@ class Plan:
     """By target."""
     build: str
     toolchain: dict[str, str]
+    parts: Mapping[str, str] = field(default_factory=dict)
+    """Of its Key."""
 
     @property
     def key(self) -> str:
@@ -46,11 +54,17 @@ def plan_key(fields: Mapping[str, Any]) -> str:
 
 
 def plan_of(submission: Submission) -> Plan:
+    options, rewriting = submission.options, submission.rewriting
+    fingerprints = {route.target: route.machine.fingerprint for route in submission.routes}
+    parts = {**rewriting.key_parts(), **vars(options), **keys.build_parts()}
+    for target, fingerprint in fingerprints.items():
+        parts |= {f"{target} {name}": value for name, value in from_lines(fingerprint).items()}
     return Plan(
-        RewriteGraph(submission.input_digest, submission.options).key,
-        submission.options.executables,
-        submission.options.artifacts,
-        {route.target: route.machine.fingerprint for route in submission.routes},
+        rewriting.key,
+        options.executables,
+        options.artifacts,
+        fingerprints,
         keys.build_key(),
-        {field.name: version for field, version in keys.toolchain().ListFields()},
+        {each.name: version for each, version in keys.toolchain().ListFields()},
+        keys.Key.of(parts).parts,
     )

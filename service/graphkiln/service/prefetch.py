@@ -46,7 +46,8 @@ class Hints:
         result = await self._results.find(key) if is_digest(key) else None
         artifacts = result.compilation.artifacts if result else ()
         return kiln_pb2.RecallResponse(
-            artifacts=[each for each in artifacts if each.kind in ("executable", "entry")]
+            artifacts=[each for each in artifacts if each.kind in ("executable", "entry")],
+            toolchain=keys.toolchain(),
         )
 
     async def close(self) -> None:

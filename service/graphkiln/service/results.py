@@ -10,16 +10,17 @@ from typing import Self
 
 from cachetools import LRUCache
 
+from graphkiln.errors import miscompiled
 from graphkiln.options import TENSORFLOW
 from graphkiln.service import released_plans, status_records
 from graphkiln.service.plans import Plan
-from graphkiln.service.programs import programs_of, wanted_executables
+from graphkiln.service.programs import Program, programs_of, wanted_executables
 from graphkiln.service.status_records import StatusRecord
 from graphkiln.store.store import Store
 from graphkiln.tasks import keys, records
 from graphkiln.tasks.records import Products
 from graphkiln.workers.single_flight import SingleFlight
-from graphkiln_client.v1.kiln_pb2 import Compilation, Toolchain
+from graphkiln_client.v1.kiln_pb2 import Compilation, CompileFailure, Error, Toolchain
 
 _TRUSTED_SECONDS = 1.0
 """How long a result is served from memory before it is read again."""
@@ -35,12 +36,32 @@ def assemble(
     rewrite: Compilation, key: str, plan: Plan, found: Found, executable_seconds: float
 ) -> Compilation:
     """Completes the rewrite's record, whether its parts have just been made or were stored."""
+    clusters = {each.name: each for each in rewrite.report.clusters}
     for (cluster, target), products in found.items():
-        rewrite.artifacts.extend(products.artifacts(cluster, target, plan.artifacts))
+        artifacts = products.artifacts(cluster, target, plan.artifacts)
+        rewrite.artifacts.extend(artifacts)
+        clusters[cluster].proofs.extend(each.proof for each in artifacts if each.HasField("proof"))
+        if products.is_refuted:
+            rewrite.failures.append(refutation(cluster, target, products))
     rewrite.seconds["executables"] = executable_seconds
     rewrite.id, rewrite.state = key, "succeeded"
     rewrite.toolchain.MergeFrom(Toolchain(**plan.toolchain))
     return rewrite
+
+
+def refutation(cluster: str, target: str, products: Products) -> CompileFailure:
+    """For a cluster that no rewrite takes out: one of open shapes, or of a request's own passes."""
+    error = Error(code="FAILED_PRECONDITION", message=miscompiled(products.proof_detail))
+    return CompileFailure(cluster=cluster, target=target, error=error)
+
+
+def note_refuted(refuted: dict[str, str], programs: Mapping[str, Program], found: Found) -> bool:
+    """Returns whether any is new, so that the graph has to be rewritten again."""
+    known = len(refuted)
+    for (cluster, _), products in found.items():
+        if products.is_refuted:
+            refuted.setdefault(programs[cluster].binding.key, products.proof_detail)
+    return len(refuted) > known
 
 
 @dataclass
@@ -124,6 +145,7 @@ def _status(record: StatusRecord | None, result: Result | None) -> Compilation |
             compilation = Compilation()
             compilation.CopyFrom(result.compilation)
             compilation.cached = False
+            compilation.changed_parts.extend(record.status.changed_parts if record else ())
             compilation.failures.extend(failed[pair] for pair in result.lacking)
             return compilation
     return record.status if record and record.status.state != "succeeded" else None
@@ -131,12 +153,28 @@ def _status(record: StatusRecord | None, result: Result | None) -> Compilation |
 
 def _stored_result(store: Store, key: str, record: StatusRecord) -> Result | None:
     plan = record.plan
-    rewrite = records.find_rewrite(store, plan.rewrite)
-    if rewrite is None:
-        return None
-    programs = programs_of(rewrite)
+    refuted: dict[str, str] = {}
+    while rewrite := records.find_rewrite(store, keys.rewrite_key(plan.rewrite, refuted)):
+        programs = programs_of(rewrite)
+        wanted = wanted_executables(programs, list(plan.fingerprints))
+        found = _stored_products(store, plan, rewrite, programs, wanted)
+        if not note_refuted(refuted, programs, found):
+            seconds = sum(rewrite.seconds.values()) + sum(each.seconds for each in found.values())
+            waited = record.status.seconds.get("executables", 0.0)
+            compilation = assemble(rewrite, key, plan, found, waited)
+            compilation.cached = True
+            return Result(compilation, found, [e for e in wanted if e not in found], seconds, store)
+    return None
+
+
+def _stored_products(
+    store: Store,
+    plan: Plan,
+    rewrite: Compilation,
+    programs: Mapping[str, Program],
+    wanted: list[tuple[str, str]],
+) -> Found:
     clusters = {each.name: each for each in rewrite.report.clusters}
-    wanted = wanted_executables(programs, list(plan.fingerprints))
 
     def find(pair: tuple[str, str]) -> bytes | None:
         program, target = programs[pair[0]], pair[1]
@@ -150,8 +188,4 @@ def _stored_result(store: Store, key: str, record: StatusRecord) -> Result | Non
         return records.find_executable(store, key, target, plan.artifacts)
 
     stored = zip(wanted, store.map(find, wanted), strict=True)
-    found = {pair: Products.parse(each) for pair, each in stored if each is not None}
-    seconds = sum(rewrite.seconds.values()) + sum(each.seconds for each in found.values())
-    compilation = assemble(rewrite, key, plan, found, record.status.seconds.get("executables", 0.0))
-    compilation.cached = True
-    return Result(compilation, found, [e for e in wanted if e not in found], seconds, store)
+    return {pair: Products.parse(each) for pair, each in stored if each is not None}

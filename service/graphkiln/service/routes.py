@@ -64,7 +64,7 @@ def _jaxlib_route(offers: Sequence[Offer], target: str, job: kiln_pb2.Job) -> Ro
     elif card is not None and card.target == target:
         machine = job_gpu(ahead.fingerprint, card.description)
         tuners = tuple(each for each in tuners if each.card == card.name)
-    return Route(ahead, machine, tuners)
+    return Route(ahead, machine if target == CPU else machine.with_settings(job.settings), tuners)
 
 
 def _entry_route(offers: Sequence[Offer], target: str, job: kiln_pb2.Job) -> Route:

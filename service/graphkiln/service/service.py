@@ -125,7 +125,8 @@ class Service:
                     fingerprint=offer.fingerprint,
                 )
                 for offer in self._engine.offers
-            ]
+            ],
+            toolchain=keys.toolchain(),
         )
 
     async def warm_up(self) -> None:

@@ -66,4 +66,5 @@ def _without_products(status: Compilation) -> Compilation:
         error=status.error if status.HasField("error") else None,
         failures=status.failures,
         seconds=status.seconds,
+        changed_parts=status.changed_parts,
     )

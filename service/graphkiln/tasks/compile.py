@@ -10,6 +10,7 @@ from graphkiln.compiler.builds import Build, Compiled
 from graphkiln.compiler.targets import CPU
 from graphkiln.entries import builders
 from graphkiln.options import EXTRAS
+from graphkiln.proofs import proving
 from graphkiln.store.digests import key_of
 from graphkiln.store.store import Store, StoreUnavailable
 from graphkiln.tasks import records, tunings
@@ -34,6 +35,8 @@ class CompileCluster(Task):
     stablehlo_digest: str
     wanted: Build
     fingerprint: str
+    function_digest: str
+    binding: bytes
 
     def key_parts(self) -> dict[str, object]:
         extras, made_by = self.wanted.extras, self.fingerprint
@@ -51,14 +54,40 @@ class CompileCluster(Task):
         wanted = replace(self.wanted, extras=tuple(kind for kind in EXTRAS if kind in kinds))
         stablehlo = read_blob(store, self.stablehlo_digest)
         started = time.monotonic()
-        compiled = self.compile(store, stablehlo, wanted)
+        compiled, verdict = proving.compile_and_prove(
+            self.subject(store),
+            lambda flags: self.compile(
+                store, stablehlo, replace(wanted, flags=wanted.flags + flags)
+            ),
+            lambda made: made.executable,
+        )
         seconds = time.monotonic() - started
-        made = {"executable": compiled.executable, **compiled.extras}
-        digests = dict.fromkeys(wanted.extras, "")
-        digests |= {kind: store.put_blob(content) for kind, content in made.items()}
-        record = Products(self.fingerprint, compiled.autotuned, digests, seconds).serialize()
+        digests = {}
+        if compiled is not None:
+            made = {"executable": compiled.executable, **compiled.extras}
+            digests = dict.fromkeys(wanted.extras, "")
+            digests |= {kind: store.put_blob(content) for kind, content in made.items()}
+        autotuned = bool(compiled and compiled.autotuned)
+        record = Products(self.fingerprint, autotuned, digests, seconds, *verdict).serialize()
         store.put_record(self.table, self.executable_key, record)
         return record
+
+    def subject(self, store: Store) -> proving.Subject:
+        own = builders.own_fingerprint()
+        return proving.Subject(
+            read_blob(store, self.function_digest),
+            report_pb2.Binding.FromString(self.binding),
+            own,
+            self.wanted.target,
+            "graphkiln.proofs.steps:prove_executable",
+            self.obstacle() if own else "its worker has no TensorFlow to compare it with",
+            float(os.environ.get(GPU_MEMORY_VARIABLE, 0)),
+        )
+
+    def obstacle(self) -> str:
+        if self.wanted.target != CPU:
+            return "it was compiled without a GPU to run it on"
+        return "it is for another processor than its worker's" if self.wanted.description else ""
 
     def compile(self, store: Store, stablehlo: bytes, wanted: Build) -> Compiled:
         from graphkiln.compiler.xla import compile_ahead
@@ -77,6 +106,9 @@ class AutotuneCluster(CompileCluster):
     @property
     def attempt(self) -> str:
         return key_of(executable=self.executable_key, tuner=self.fingerprint)
+
+    def obstacle(self) -> str:
+        return ""
 
     def failed_lately(self, store: Store) -> bool:
         failed_at = store.get_record(records.GPU_FAILURES, self.attempt)
@@ -134,8 +166,15 @@ class BuildEntry(Task):
         function = read_blob(store, self.function_digest)
         binding = report_pb2.Binding.FromString(self.binding)
         started = time.monotonic()
-        entry = builders.build(function, stablehlo, binding, self.in_place, self.fingerprint)
+        target = Environment.parse(self.fingerprint).target
+        step = "graphkiln.proofs.steps:prove_entry"
+        entry, verdict = proving.compile_and_prove(
+            proving.Subject(function, binding, self.fingerprint, target, step),
+            functools.partial(
+                builders.build, function, stablehlo, binding, self.in_place, self.fingerprint
+            ),
+            bytes,
+        )
         seconds = time.monotonic() - started
-        on_a_card = Environment.parse(self.fingerprint).target != CPU
-        digests = {"entry": store.put_blob(entry)}
-        return Products(self.fingerprint, on_a_card, digests, seconds).serialize()
+        digests = {} if entry is None else {"entry": store.put_blob(entry)}
+        return Products(self.fingerprint, target != CPU, digests, seconds, *verdict).serialize()

@@ -6,9 +6,10 @@ from dataclasses import asdict, dataclass
 from typing import Self
 
 from graphkiln.compiler.targets import CPU
+from graphkiln.proofs.outcomes import REFUTED
 from graphkiln.store.digests import key_of
 from graphkiln.store.store import Store
-from graphkiln_client.v1 import kiln_pb2
+from graphkiln_client.v1 import kiln_pb2, report_pb2
 
 REWRITES = "rewrites"
 """A Compilation without executables, by rewrite key."""
@@ -24,6 +25,8 @@ TUNINGS = "tunings"
 """A table for each GPU worker's fingerprint, of archives of XLA's autotuning results."""
 HINTS = "hints"
 """Among the uploads: a request key, by hint."""
+LATEST_KEYS = "latest-keys"
+"""Among the uploads: the parts of the latest request's key, by its input and by its label."""
 HISTORY = "history"
 """Among the uploads: a CompilationSummary with an id, a label and a start, by time."""
 LOWERINGS = "lowerings"
@@ -39,6 +42,13 @@ class Products:
     digests: dict[str, str]
     """By kind. Empty for a kind that was asked for and that XLA does not give."""
     seconds: float = 0.0
+    proof: str = ""
+    """Its outcome. A refuted one has no digests."""
+    proof_detail: str = ""
+
+    @property
+    def is_refuted(self) -> bool:
+        return self.proof == REFUTED
 
     @property
     def kind(self) -> str:
@@ -54,6 +64,7 @@ class Products:
     def artifacts(
         self, cluster: str, target: str, extras: Sequence[str]
     ) -> list[kiln_pb2.Artifact]:
+        proof = report_pb2.Proof(target=target, outcome=self.proof, detail=self.proof_detail)
         return [
             kiln_pb2.Artifact(
                 cluster=cluster,
@@ -62,9 +73,10 @@ class Products:
                 digest=self.digests[kind],
                 fingerprint=self.fingerprint,
                 autotuned=self.autotuned,
+                proof=proof if self.proof and kind == self.kind else None,
             )
             for kind in (self.kind, *extras)
-            if self.digests[kind]
+            if self.digests.get(kind)
         ]
 
 
@@ -75,7 +87,7 @@ def find_products(store: Store, table: str, key: str, extras: Sequence[str]) -> 
     products = Products.parse(value)
     digests = map(products.digests.get, (products.kind, *extras))
     whole = all(each is not None and (not each or store.has_blob(each)) for each in digests)
-    return value if whole else None
+    return value if whole or products.is_refuted else None
 
 
 def find_executable(store: Store, key: str, target: str, extras: Sequence[str]) -> bytes | None:

@@ -1,12 +1,13 @@
 """The tasks that rewrite a graph, lower one of its clusters, or print it."""
 
+import functools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphkiln.options import Options
 from graphkiln.store.digests import digest_of
 from graphkiln.store.store import Store
-from graphkiln.tasks import records
+from graphkiln.tasks import keys, records
 from graphkiln.tasks.task import Progress, Task, read_blob
 from graphkiln_client.v1 import kiln_pb2, report_pb2
 
@@ -21,11 +22,18 @@ class RewriteGraph(Task):
     input_digest: str
     options: Options
     debug_info_digest: str = ""
+    refuted: tuple[tuple[str, str], ...] = ()
+    """The key of each cluster to leave on the host, and what was wrong with its executable."""
+
+    @functools.cached_property
+    def key(self) -> str:
+        first = keys.Key.of({**self.key_parts(), "build": self.build}).digest
+        return keys.rewrite_key(first, dict(self.refuted))
 
     def key_parts(self) -> dict[str, object]:
         options = dict(vars(self.options))
         del options["executables"], options["artifacts"]
-        return {"input": self.input_digest, "options": options}
+        return {"input": self.input_digest, "debug_info": self.debug_info_digest, **options}
 
     def blobs_of(self, record: bytes) -> Iterable[str]:
         return records.blobs_of(kiln_pb2.Compilation.FromString(record))
@@ -36,7 +44,7 @@ class RewriteGraph(Task):
         data = read_blob(store, self.input_digest)
         debug_info = read_blob(store, self.debug_info_digest) if self.debug_info_digest else b""
         lowerings = records.StoredLowerings(store, self.build)
-        made = rewrite(data, self.options, lowerings, progress, debug_info)
+        made = rewrite(data, self.options, lowerings, progress, debug_info, dict(self.refuted))
 
         def put(blob: bytes | None) -> str:
             return "" if blob is None else store.put_blob(blob)
@@ -64,7 +72,13 @@ class RewriteGraph(Task):
                 contents["stablehlo"] = program.lowered.stablehlo
             for kind, blob in contents.items():
                 result.artifacts.add(cluster=program.name, kind=kind, digest=store.put_blob(blob))
-        return result.SerializeToString()
+        record = result.SerializeToString()
+        if made.without_stacks:
+            result.report.CopyFrom(made.without_stacks.report)
+            result.drawing_digest = put(made.without_stacks.drawing)
+            bare = replace(self, debug_info_digest="")
+            store.put_record(self.table, bare.key, result.SerializeToString())
+        return record
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class Task:
 
     @functools.cached_property
     def key(self) -> str:
-        return key_of(**self.key_parts(), build=self.build)
+        return keys.Key.of({**self.key_parts(), "build": self.build}).digest
 
     @property
     def name(self) -> str:

@@ -53,6 +53,10 @@ def registered_kernels(device_type: str) -> dict[str, list[KernelConstraints]]:
     for kernel in listed.kernel:
         if kernel.device_type == device_type and not kernel.label:
             found.setdefault(kernel.op, []).append(
-                {each.name: frozenset(each.allowed_values.list.type) for each in kernel.constraint}
+                {
+                    each.name: frozenset(each.allowed_values.list.type)
+                    for each in kernel.constraint
+                    if not each.allowed_values.list.s
+                }
             )
     return found

@@ -18,6 +18,7 @@ import tensorflow as tf
 from tensorflow.compiler.mlir.stablehlo import stablehlo
 from tensorflow.compiler.xla.service import hlo_pb2
 
+from graphkiln.errors import is_out_of_memory
 from graphkiln_client import _compat
 from graphkiln_client._runtime import cache_directory, function_defs, loader, specs
 from graphkiln_client._runtime.function_defs import Functions, Writer, attr
@@ -34,12 +35,12 @@ _LONGEST_CAUSE = 1500
 
 def build(folder: Path) -> None:
     """Writes the `entry`, or else an `error`."""
-    entry, device = _begin(folder)
+    entry, device = begin(folder)
     given = [_without_aliases(each) for each in _cache_files(folder)]
     try:
         functions = _prepare_first(_bodies(folder, entry), entry, device)
     except tf.errors.OpError as error:
-        exhausted = isinstance(error, tf.errors.ResourceExhaustedError)
+        exhausted = is_out_of_memory(error)
         message = f"TensorFlow {tf.__version__} cannot compile it: {error.message[:_LONGEST_CAUSE]}"
         code = "RESOURCE_EXHAUSTED" if exhausted else "INVALID_ARGUMENT"
         (folder / "error").write_text(json.dumps([code, message]))
@@ -58,7 +59,7 @@ def compile_in_place(folder: Path) -> None:
     XlaLaunch never compiles such an executable, but it honours one that it loads. Only the kind of
     call that `jit_compile=True` makes compiles one, and it goes on to run, so this ends before.
     """
-    entry, device = _begin(folder)
+    entry, device = begin(folder)
     *callees, function = next(_bodies(folder, entry)).values()
     function_defs.set_attrs(function, _XlaMustCompile=True, _noinline=True)
     _registered = list(map(_compat.Registered, (*callees, function)))
@@ -78,11 +79,13 @@ def compile_in_place(folder: Path) -> None:
     os._exit(0)
 
 
-def _begin(folder: Path) -> tuple[kiln_pb2.Entry, str]:
+def begin(folder: Path) -> tuple[kiln_pb2.Entry, str]:
     """Sets TensorFlow up as the fingerprint says. Returns the order and the device."""
     entry = kiln_pb2.Entry.FromString((folder / "order").read_bytes())
     wanted = Environment.parse(entry.fingerprint)
     xla = {name: value for name, value in wanted.settings.items() if name.startswith("xla_")}
+    if (folder / "flags").exists():
+        xla |= json.loads((folder / "flags").read_text())
     own = {name: value for name, value in wanted.settings.items() if name.startswith("tf_")}
     own["tf_xla_persistent_cache_directory"] = str(folder / "cache")
     if tf.__version__.startswith("2.19."):

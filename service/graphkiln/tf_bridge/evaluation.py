@@ -10,6 +10,7 @@ from graphkiln.ir.values import Value
 from graphkiln.ops.records import Evaluation
 from graphkiln.ops.registry import OPS
 from graphkiln.tf_bridge.definitions import op_registry
+from graphkiln.tf_bridge.faults import raise_if_passing
 
 EVALUATED = frozenset(name for name, each in OPS.items() if each.evaluation is not Evaluation.NEVER)
 """The only ops of a submitted graph that the service ever runs: pure arithmetic on sizes."""
@@ -30,6 +31,7 @@ def evaluate(
             outputs = execute.quick_execute(
                 op.encode(), output_count, tensors, tuple(flat), context.context()
             )
-    except tf.errors.OpError:
+    except tf.errors.OpError as error:
+        raise_if_passing(error)
         return None
     return tuple(Value.of(output.numpy(), output.dtype.as_datatype_enum) for output in outputs)

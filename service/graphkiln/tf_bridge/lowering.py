@@ -14,6 +14,7 @@ from graphkiln.ir import protos
 from graphkiln.ir.protos import Message
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge.allow_list import objections
+from graphkiln.tf_bridge.faults import raise_if_passing
 
 _DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"
 _BLAMED = re.compile(r"\{\{node kiln(\d+)\}\}")
@@ -59,6 +60,7 @@ def to_stablehlo(library: bytes, specs: Sequence[Spec]) -> str:
                 stage="stablehlo",
             )
     except (ValueError, tf.errors.OpError) as error:
+        raise_if_passing(error)
         raise LoweringError(str(error)) from None
     return text.decode()
 

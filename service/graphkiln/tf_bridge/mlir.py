@@ -11,6 +11,7 @@ from tensorflow.python import pywrap_mlir
 
 from graphkiln.errors import InvalidInput
 from graphkiln.specs import Spec
+from graphkiln.tf_bridge.faults import raise_if_passing
 from graphkiln.tf_bridge.lowering import registered
 
 _PIPELINE = "tf-standard-pipeline"
@@ -25,6 +26,7 @@ def to_tf_dialect(library: bytes, specs: Sequence[Spec]) -> str:
                 SimpleNamespace(function_def=main), _PIPELINE, show_debug_info=False
             )
         except tf.errors.OpError as error:
+            raise_if_passing(error)
             raise InvalidInput(
                 f"TensorFlow cannot write the function as MLIR: {str(error)[:_LONGEST_DIAGNOSTIC]}"
             ) from None

@@ -10,8 +10,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from graphkiln.machine.gpus import GpuMemory
 from graphkiln.pass_list import PASSES
+from graphkiln.proofs.outcomes import OUTCOMES
 from graphkiln.tasks.compile import AutotuneCluster, BuildEntry, CompileCluster
 from graphkiln.tasks.inspect import ExtractFunction, InspectFunction, MakeStage
+from graphkiln.tasks.records import Products
 from graphkiln.tasks.rewrite import PrintGraph, RewriteGraph, SpecializeCluster
 from graphkiln.workers.process import FAULT_CAUSES
 from graphkiln_client.v1 import kiln_pb2
@@ -21,6 +23,7 @@ SECONDS_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 1
 _HOST_REASONS = (
     *("control_flow", "device", "differs", "dtype", "dynamic_constant", "dynamic_shape", "feed"),
     *("guard", "hoisted", "initializer", "invalid_shapes", "lowering_failed", "marked"),
+    "miscompiled",
     *("no_kernel", "reference", "reserve_space", "resource", "slower", "string", "tensor_list"),
     *("too_small", "unknown_op"),
 )
@@ -64,6 +67,7 @@ class TaskMetrics:
 
         self.xla_compiles = counter("xla_compiles", "Executables that XLA compiled.")
         self.compile_failures = counter("compile_failures", "Executables that could not be made.")
+        self.proofs = counter("proofs", "Executables tested before they are served.", "outcome")
         self.autotune_failures = counter("autotune_failures", "Compiles that failed on a GPU.")
         self.cache_lookups = counter("cache_lookups", "Cache lookups.", "cache", "result")
         self.compile_seconds_saved = counter("compile_seconds_saved", "Work that hits spared.")
@@ -88,6 +92,8 @@ class TaskMetrics:
                 self.cache_lookups.labels(cache, result)
         for cause in (*FAULT_CAUSES, "cancelled", "recycled", "gpu"):
             self.worker_restarts.labels(cause)
+        for outcome in OUTCOMES:
+            self.proofs.labels(outcome)
         for kind in _TASK_KINDS:
             self.task_seconds.labels(kind)
         for stage in _STAGES:
@@ -101,6 +107,7 @@ class TaskMetrics:
         """Counts what a task made. It is for one that really ran, and succeeded."""
         if kind in (each.kind for each in _COMPILES):
             self.xla_compiles.inc()
+            self.proofs.labels(Products.parse(record).proof).inc()
         elif kind == RewriteGraph.kind:
             self._observe_rewrite(kiln_pb2.Compilation.FromString(record))
 

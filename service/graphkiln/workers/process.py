@@ -76,7 +76,12 @@ class Worker:
             initargs=(self._stage, environment),
             context=context,
         )
-        loading = preload, warm_up, installations, limits.memory_bytes
+        loading = (
+            preload,
+            warm_up,
+            installations,
+            builders.Limits(limits.memory_bytes, limits.task_seconds),
+        )
         try:
             self._process = psutil.Process(self._pool.schedule(process_main.load, loading).result())
         except Exception as error:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from graphkiln import logs
 from graphkiln.entries import builders
-from graphkiln.entries.fork_server import BUILD_MODULE
+from graphkiln.entries.fork_server import STEP_MODULES
 from graphkiln.errors import JobError
 from graphkiln.machine.installations import Installation
 from graphkiln.store.store import Place, Store
@@ -23,7 +23,7 @@ from graphkiln.tasks.task import Task
 TASK_MODULES = tuple(f"graphkiln.tasks.{each}" for each in ("compile", "inspect", "rewrite"))
 COMPILER_MODULES = ("graphkiln.compiler.xla", *TASK_MODULES)
 """What a warm worker has already imported, if it only compiles and so needs no TensorFlow."""
-ALL_MODULES = ("graphkiln.rewrite", *COMPILER_MODULES, BUILD_MODULE)
+ALL_MODULES = ("graphkiln.rewrite", *COMPILER_MODULES, *STEP_MODULES)
 LOG_FORMAT_VARIABLE = "GRAPHKILN_LOG_FORMAT"
 """Where it is set, even to nothing, a worker logs as its server does."""
 
@@ -59,12 +59,12 @@ def load(
     modules: Sequence[str],
     warm_up: Callable[[], None] | None,
     installations: Sequence[Installation],
-    memory_bytes: int,
+    limits: builders.Limits,
 ) -> int:
     """Returns the process id. It imports again because the fork server hides a failed import."""
     for module in modules:
         importlib.import_module(module)
-    builders.start(installations, memory_bytes)
+    builders.start(installations, limits)
     if warm_up is not None:
         warm_up()
     return os.getpid()

@@ -47,6 +47,7 @@ DIVISIONS = "Div FloorDiv FloorMod Mod TruncateDiv TruncateMod"
 
 
 def cases():
+    yield Case("ToBool", "narrow", array(1, "float16"))
     for ops, dtypes in [(FLOAT_UNARY, FLOATS), (INTEGER_UNARY, (i32, u8)), (COMPLEX_UNARY, [c64])]:
         yield from (Case(op, "", edges(dtype)) for op in ops.split() for dtype in dtypes)
     for ops, dtypes in [

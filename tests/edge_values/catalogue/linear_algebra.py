@@ -41,6 +41,8 @@ def cases():
     regular = array([[4, 1, 0], [1, 3, 1], [0, 1, 2]])
     for label, matrix in [
         ("regular", regular),
+        ("tiny", regular * array(1e-25)),
+        ("huge", regular * array(1e25)),
         ("singular", array([[1, 2, 0], [2, 4, 0], [0, 0, 0]])),
     ]:
         for op in (

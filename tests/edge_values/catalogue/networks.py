@@ -25,6 +25,7 @@ ONES, TWOS = [1, 1, 1, 1], [1, 2, 2, 1]
 
 
 def cases():
+    yield Case("SoftmaxCrossEntropyWithLogits", "one label", rows(f32), noise(14, 1) * 0)
     yield from _convolutions()
     yield from _pools()
     yield from _normalizations()

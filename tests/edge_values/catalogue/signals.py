@@ -31,6 +31,11 @@ def cases():
 
 def _images():
     image = noise(1, 5, 6, 3)
+    for dtype in ("float32", "float64", "float16", "bfloat16", "uint8"):
+        for attrs in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
+            wide = noise(1, 7, 100, 1, dtype=dtype)
+            yield Case("ResizeNearestNeighbor", "wide", wide, [21, 224], **attrs)
+            yield Case("ResizeNearestNeighbor", "shrunk", wide, [3, 30], **attrs)
     for attrs in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
         for op in ("ResizeBilinear", "ResizeNearestNeighbor"):
             yield Case(op, "", image, [9, 4], **attrs)

@@ -33,5 +33,9 @@ def settle(
         in_a_step = isinstance(answer, kiln_pb2.SpecializeResponse)
         return entries.load(service.client, digest, job, device, key, in_a_step)
     except Unloadable as cause:
+        proofs = (a.proof for a in answer.artifacts if a.cluster == cluster)
+        if any(each.outcome == "recompiled" for each in proofs):
+            service.fallback.leave_uncompiled(f"XLA would miscompile it in the job, and {cause}.")
+            return "uncompiled"
         service.fallback.launch_instead(str(cause))
         return "launch"

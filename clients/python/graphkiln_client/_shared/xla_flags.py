@@ -35,6 +35,11 @@ def effective() -> dict[str, str]:
     return {name: value for name, value in flags.items() if not _NO_EFFECT.match(name)}
 
 
+def lowering_flags() -> str:
+    """Those of them that TensorFlow reads when it turns ops into XLA's."""
+    return as_text({name: value for name, value in effective().items() if name.startswith("tf_")})
+
+
 def for_target(flags: Mapping[str, str], target: str) -> dict[str, str]:
     other = "xla_gpu_" if target == "cpu" else "xla_cpu_"
     return {name: value for name, value in sorted(flags.items()) if not name.startswith(other)}

@@ -3,7 +3,9 @@
 import copy
 import functools
 import importlib.metadata
+import math
 import re
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -23,6 +25,7 @@ _CHUNK_BYTES = 1 << 20
 _MAX_INLINE_BYTES = 16 << 20
 _MAX_DEBUG_INFO_BYTES = 32 << 20
 _DIGEST = re.compile("[0-9a-f]{64}")
+_BUILD_TRUSTED_SECONDS = 60
 
 
 class Requests:
@@ -31,6 +34,8 @@ class Requests:
             raise invalid(f"The timeout has to be a positive number of seconds, not {timeout}.")
         self.timeout = timeout
         self.recall_timeout = min(timeout, _RECALL_SECONDS)
+        self._build: tuple[float, str | None] = -math.inf, None
+        """When the service last said what its build is, or failed to."""
         self._connection = Connection(endpoint)
         self._cache = DiskCache(default_directory() if cache else None, token=endpoint.token)
 
@@ -59,6 +64,8 @@ class Requests:
         compilation = self._result(
             operation, key, pb.Compilation, lambda: self._send(operation, request, content, traces)
         )
+        if traces.cache_info().currsize and traces() and not compilation.failures:
+            self._cache.put_record(key, _without_stacks(compilation).SerializeToString())
         if hint:
             self._remember(hint, compilation)
         return compilation
@@ -119,7 +126,9 @@ class Requests:
     def recall(self, operation: Operation, hint: str) -> list[pb.Artifact]:
         request = pb.RecallRequest(hint=hint)
         if (stored := self._cache.record(_key(request))) is not None:
-            return list(pb.RecallResponse.FromString(stored).artifacts)
+            recalled = pb.RecallResponse.FromString(stored)
+            if not self._is_out_of_date(operation, recalled.toolchain):
+                return list(recalled.artifacts)
         try:
             return list(self._connection.ask(operation, "Recall", request).artifacts)
         except KilnError:
@@ -137,16 +146,35 @@ class Requests:
         result = kind.FromString(stored)
         result.cached = True
         try:
+            if self._is_out_of_date(operation, result.toolchain):
+                return self._keep(key, ask())
             if self._may_be_replaced(operation, result) and not (newer := ask()).failures:
                 return self._keep(key, newer)
-        except KilnError:
-            pass  # What is on the disk still works, only not as fast.
+        except KilnError as error:
+            # What is on the disk still works, unless the service has since been mended.
+            if error.code != "UNAVAILABLE" and self._is_out_of_date(operation, result.toolchain):
+                raise
         return result
 
     def _keep(self, key: str, result: _Result) -> _Result:
+        self._build = time.monotonic(), result.toolchain.build
         if not result.failures:
             self._cache.put_record(key, result.SerializeToString())
         return result
+
+    def _is_out_of_date(self, operation: Operation, made_by: pb.Toolchain) -> bool:
+        """The service may have mended a miscompile. While it is down, the disk's answer stands."""
+        asked_at, build = self._build
+        if time.monotonic() - asked_at > _BUILD_TRUSTED_SECONDS:
+            quick = Operation(self.recall_timeout)
+            operation.on_cancel(quick.cancel)
+            try:
+                answer = self._connection.ask(quick, "ListTargets", pb.ListTargetsRequest())
+                build = answer.toolchain.build
+            except KilnError:
+                build = None
+            self._build = time.monotonic(), build
+        return build not in (None, made_by.build)
 
     def _may_be_replaced(self, operation: Operation, result: _Result) -> bool:
         """Whether the service may by now have a worker for the job, or one that autotunes."""
@@ -168,7 +196,9 @@ class Requests:
         executables = [
             each for each in compilation.artifacts if each.kind in ("executable", "entry")
         ]
-        record = pb.RecallResponse(artifacts=executables).SerializeToString()
+        record = pb.RecallResponse(
+            artifacts=executables, toolchain=compilation.toolchain
+        ).SerializeToString()
         if self._cache.record(key) != record:
             self._cache.put_record(key, record)
 
@@ -246,6 +276,15 @@ class Requests:
                 self._cache.forget_records_naming(digest)
             raise
         return content
+
+
+def _without_stacks(compilation: pb.Compilation) -> pb.Compilation:
+    """For the disk, where another program that has the same graph will find it."""
+    bare = copy.deepcopy(compilation)
+    bare.report.ClearField("groups")
+    for op in bare.report.host_ops:
+        op.ClearField("stack")
+    return bare
 
 
 def _serialized(graph: bytes | Message) -> bytes:

@@ -229,6 +229,7 @@ class Compilation(google.protobuf.message.Message):
     DRAWING_DIGEST_FIELD_NUMBER: builtins.int
     MISMATCH_FIELD_NUMBER: builtins.int
     CLAIM_FIELD_NUMBER: builtins.int
+    CHANGED_PARTS_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Equal for identical requests to one toolchain."""
     state: builtins.str
@@ -269,6 +270,12 @@ class Compilation(google.protobuf.message.Message):
     def passes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PassRun]:
         """In order, of the run that made this result. The first is `read`, which has no graph before it."""
 
+    @property
+    def changed_parts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """After a miss, the parts of its key that differ from those of the latest request with the same
+        input, or else with the same label: `input`, an option's name, `tensorflow` and so on.
+        """
+
     def __init__(
         self,
         *,
@@ -287,9 +294,10 @@ class Compilation(google.protobuf.message.Message):
         drawing_digest: builtins.str = ...,
         mismatch: builtins.str = ...,
         claim: builtins.str = ...,
+        changed_parts: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["error", b"error", "report", b"report", "toolchain", b"toolchain"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "cached", b"cached", "claim", b"claim", "drawing_digest", b"drawing_digest", "error", b"error", "failures", b"failures", "graph_digest", b"graph_digest", "id", b"id", "mismatch", b"mismatch", "passes", b"passes", "report", b"report", "seconds", b"seconds", "stage", b"stage", "state", b"state", "toolchain", b"toolchain"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "cached", b"cached", "changed_parts", b"changed_parts", "claim", b"claim", "drawing_digest", b"drawing_digest", "error", b"error", "failures", b"failures", "graph_digest", b"graph_digest", "id", b"id", "mismatch", b"mismatch", "passes", b"passes", "report", b"report", "seconds", b"seconds", "stage", b"stage", "state", b"state", "toolchain", b"toolchain"]) -> None: ...
 
 global___Compilation = Compilation
 
@@ -337,6 +345,7 @@ class Artifact(google.protobuf.message.Message):
     DIGEST_FIELD_NUMBER: builtins.int
     FINGERPRINT_FIELD_NUMBER: builtins.int
     AUTOTUNED_FIELD_NUMBER: builtins.int
+    PROOF_FIELD_NUMBER: builtins.int
     cluster: builtins.str
     """The cluster's name in the report; empty in the answer to Specialize."""
     kind: builtins.str
@@ -351,6 +360,10 @@ class Artifact(google.protobuf.message.Message):
     """For an executable, the toolchain and machine that it was made for. Check it before loading."""
     autotuned: builtins.bool
     """Whether it was compiled on a GPU that timed its kernels. Such a one replaces one that was not."""
+    @property
+    def proof(self) -> graphkiln_client.v1.report_pb2.Proof:
+        """For an executable or an entry."""
+
     def __init__(
         self,
         *,
@@ -360,8 +373,10 @@ class Artifact(google.protobuf.message.Message):
         digest: builtins.str = ...,
         fingerprint: builtins.str = ...,
         autotuned: builtins.bool = ...,
+        proof: graphkiln_client.v1.report_pb2.Proof | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["autotuned", b"autotuned", "cluster", b"cluster", "digest", b"digest", "fingerprint", b"fingerprint", "kind", b"kind", "target", b"target"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["proof", b"proof"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["autotuned", b"autotuned", "cluster", b"cluster", "digest", b"digest", "fingerprint", b"fingerprint", "kind", b"kind", "proof", b"proof", "target", b"target"]) -> None: ...
 
 global___Artifact = Artifact
 
@@ -523,17 +538,21 @@ class Toolchain(google.protobuf.message.Message):
     GRAPHKILN_FIELD_NUMBER: builtins.int
     TENSORFLOW_FIELD_NUMBER: builtins.int
     JAXLIB_FIELD_NUMBER: builtins.int
+    BUILD_FIELD_NUMBER: builtins.int
     graphkiln: builtins.str
     tensorflow: builtins.str
     jaxlib: builtins.str
+    build: builtins.str
+    """A digest of all in the service that can change a result."""
     def __init__(
         self,
         *,
         graphkiln: builtins.str = ...,
         tensorflow: builtins.str = ...,
         jaxlib: builtins.str = ...,
+        build: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["graphkiln", b"graphkiln", "jaxlib", b"jaxlib", "tensorflow", b"tensorflow"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["build", b"build", "graphkiln", b"graphkiln", "jaxlib", b"jaxlib", "tensorflow", b"tensorflow"]) -> None: ...
 
 global___Toolchain = Toolchain
 
@@ -560,8 +579,8 @@ class CompileRequest(google.protobuf.message.Message):
     is its status, and ending the call withdraws the request.
     """
     debug_info: builtins.bytes
-    """A serialized GraphDebugInfo for the input. It is no part of the request's key, so that jobs can
-    share a result wherever their source lies; a cached report has the first sender's stacks.
+    """A serialized GraphDebugInfo for the input. The same work also answers the request without it,
+    so that jobs share a result wherever their source lies, and none sees another's stacks.
     """
     hint: builtins.str
     """Remembers the result under this name for Recall: 64 lower-case hexadecimal digits."""
@@ -613,14 +632,21 @@ class RecallResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     ARTIFACTS_FIELD_NUMBER: builtins.int
+    TOOLCHAIN_FIELD_NUMBER: builtins.int
     @property
     def artifacts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Artifact]: ...
+    @property
+    def toolchain(self) -> global___Toolchain:
+        """The one that made them."""
+
     def __init__(
         self,
         *,
         artifacts: collections.abc.Iterable[global___Artifact] | None = ...,
+        toolchain: global___Toolchain | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["toolchain", b"toolchain"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "toolchain", b"toolchain"]) -> None: ...
 
 global___RecallResponse = RecallResponse
 
@@ -643,14 +669,21 @@ class ListTargetsResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     TARGETS_FIELD_NUMBER: builtins.int
+    TOOLCHAIN_FIELD_NUMBER: builtins.int
     @property
     def targets(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Target]: ...
+    @property
+    def toolchain(self) -> global___Toolchain:
+        """A result that another toolchain made is out of date."""
+
     def __init__(
         self,
         *,
         targets: collections.abc.Iterable[global___Target] | None = ...,
+        toolchain: global___Toolchain | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["targets", b"targets"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["toolchain", b"toolchain"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["targets", b"targets", "toolchain", b"toolchain"]) -> None: ...
 
 global___ListTargetsResponse = ListTargetsResponse
 

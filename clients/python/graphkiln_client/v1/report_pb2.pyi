@@ -18,7 +18,7 @@ DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 @typing.final
 class Report(google.protobuf.message.Message):
-    """The outcome of one rewrite. The same request always gives the same report."""
+    """The outcome of one rewrite. But for its proofs, the same request always gives the same report."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -214,6 +214,7 @@ class Cluster(google.protobuf.message.Message):
     STACKS_FIELD_NUMBER: builtins.int
     FIXED_INPUTS_FIELD_NUMBER: builtins.int
     IN_PLACE_FIELD_NUMBER: builtins.int
+    PROOFS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """The name of the node that calls it."""
     function: builtins.str
@@ -249,6 +250,10 @@ class Cluster(google.protobuf.message.Message):
     def stacks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Stack]:
         """Only in compilations that version 0.2 stored."""
 
+    @property
+    def proofs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Proof]:
+        """One for each of its executables."""
+
     def __init__(
         self,
         *,
@@ -264,11 +269,37 @@ class Cluster(google.protobuf.message.Message):
         stacks: collections.abc.Iterable[global___Stack] | None = ...,
         fixed_inputs: builtins.bool = ...,
         in_place: builtins.bool = ...,
+        proofs: collections.abc.Iterable[global___Proof] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["binding", b"binding"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "binding", b"binding", "caller", b"caller", "device", b"device", "fixed_inputs", b"fixed_inputs", "function", b"function", "in_place", b"in_place", "missing_feeds", b"missing_feeds", "name", b"name", "nodes", b"nodes", "results", b"results", "stacks", b"stacks"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "binding", b"binding", "caller", b"caller", "device", b"device", "fixed_inputs", b"fixed_inputs", "function", b"function", "in_place", b"in_place", "missing_feeds", b"missing_feeds", "name", b"name", "nodes", b"nodes", "proofs", b"proofs", "results", b"results", "stacks", b"stacks"]) -> None: ...
 
 global___Cluster = Cluster
+
+@typing.final
+class Proof(google.protobuf.message.Message):
+    """How an executable fared when a worker ran it beside TensorFlow's own kernels."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TARGET_FIELD_NUMBER: builtins.int
+    OUTCOME_FIELD_NUMBER: builtins.int
+    DETAIL_FIELD_NUMBER: builtins.int
+    target: builtins.str
+    outcome: builtins.str
+    """`proven`; `recompiled`, if it is proven after a first executable was wrong; or `untested`."""
+    detail: builtins.str
+    """As a clause: what was wrong with the first, or why it is untested."""
+    def __init__(
+        self,
+        *,
+        target: builtins.str = ...,
+        outcome: builtins.str = ...,
+        detail: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["detail", b"detail", "outcome", b"outcome", "target", b"target"]) -> None: ...
+
+global___Proof = Proof
 
 @typing.final
 class Stack(google.protobuf.message.Message):

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from graphkiln import lowering
 from graphkiln.analysis.compilability import Refusal
+from graphkiln.errors import miscompiled
 from graphkiln.ir import kinds, protos
 from graphkiln.ir.graph import Graph, Node
 from graphkiln.ir.serde.exporter import Exporter
@@ -12,6 +13,7 @@ from graphkiln.lowering import check_demands
 from graphkiln.passes import encapsulate, user_marks
 from graphkiln.passes.cluster import order_effects, repairs
 from graphkiln.passes.cluster.bodies import extract_clusters
+from graphkiln.passes.cluster.fences import add_fences
 from graphkiln.passes.cluster.policy import Clustering
 from graphkiln.passes.compiled_calls import mark_compiled
 from graphkiln.passes.encapsulate import Subgraph
@@ -23,12 +25,12 @@ _PATIENT_ROUNDS = 16
 _COMPILED = Refusal("control_flow", "It calls a function that is compiled already.")
 
 
-def cluster(unit: Unit) -> None:
+def cluster(unit: Unit, fences: bool) -> None:
     if outputs := user_marks.drop_marks(unit.graph, unit.importer):
         for output in outputs:
             unit.refusals.pop(output, None)
         unit.forget_facts()
-    ClusterBuilder(unit).build(unit.graph)
+    ClusterBuilder(unit, fences).build(unit.graph)
 
 
 def canonical_function(subgraph: Subgraph) -> bytes:
@@ -59,8 +61,9 @@ def lower_if_ready(cluster: Cluster, unit: Unit) -> None:
 class ClusterBuilder:
     """Replaces what compiles by calls, in a graph and in the bodies that stay on its host."""
 
-    def __init__(self, unit: Unit) -> None:
+    def __init__(self, unit: Unit, fences: bool) -> None:
         self._unit = unit
+        self._fences = fences
         self._importer = unit.importer
         self._inference = unit.inference
         self._table = unit.inference.table
@@ -172,6 +175,9 @@ class ClusterBuilder:
 
     def _cluster(self, subgraph: Subgraph, graph: Graph) -> Cluster:
         added = repairs.repair(subgraph.body, self._importer, self._inference, self._checker.rules)
+        if self._fences:
+            fenced = add_fences(subgraph.body, self._unit)
+            added |= {new: added.get(old, old) for new, old in fenced.items()}
         originals = subgraph.originals
         originals.update({new: originals[old] for new, old in added.items() if old in originals})
         call = encapsulate.direct_call("", subgraph)  # It is named once the clusters are settled.
@@ -185,6 +191,9 @@ class ClusterBuilder:
         except LoweringError as error:
             blamed = subgraph.members if impatient else self._blamed(subgraph, error)
             clustering.refuse(blamed, Refusal("lowering_failed", error.reason))
+            return False
+        if cluster.lowered and (fault := self._unit.refuted.get(cluster.lowered.binding.key)):
+            clustering.refuse(subgraph.members, Refusal("miscompiled", miscompiled(fault)))
             return False
         return True
 
