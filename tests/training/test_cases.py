@@ -29,3 +29,18 @@ def test_a_program_behaves_as_in_plain_tensorflow(name, compiled, runtime, capfd
 @pytest.mark.parametrize("name", shared.numerics_names())
 def test_what_xla_alone_gets_wrong_is_right(name, policy, compiled):
     assert_steps_agree(shared.numerics().CASES[name], functools.partial(compiled, policy=policy))
+
+
+def test_a_table_is_asked_what_its_keys_are_like(compiled):
+    pairs = tf.lookup.experimental.DenseHashTable(tf.int64, tf.float32, -1.0, [0, 0], [-1, -1])
+    initial = tf.lookup.KeyValueTensorInitializer(tf.constant([1], tf.int64), [5.0])
+
+    for table, mean in ((pairs, -1), (tf.lookup.StaticHashTable(initial, 0.0), 5)):
+
+        @compiled
+        def step(keys, table=table):
+            found = table.lookup(keys, name="pairs_Lookup")
+            return tf.reduce_sum(found) / tf.cast(tf.size(found), tf.float32)
+
+        assert step(tf.ones([3, 2], tf.int64)).numpy() == mean
+        assert all(each.fixed_inputs for each in step.explain().clusters) == (table is not pairs)

@@ -10,6 +10,9 @@ from graphkiln.ir.serde.signatures import traced_specs
 from graphkiln.options import Options
 from graphkiln.specs import Spec
 
+_SCALAR_KEYS = "_graphkiln_scalar_keys"
+"""A job puts this attribute on an argument, having asked the table itself."""
+
 
 def argument_facts(graph: Graph, options: Options, inference: Inference) -> list[Facts]:
     """Without specs in the request, the shapes are those that the function was traced with."""
@@ -30,10 +33,14 @@ def argument_facts(graph: Graph, options: Options, inference: Inference) -> list
                 f"but its spec is {spec}."
             )
     first = _first_aliases(graph, given, options)
-    return [
-        inference.fed(arg.name, given[position], graph.args[first[position]])
-        for position, arg in enumerate(graph.args)
-    ]
+    found = []
+    for position, arg in enumerate(graph.args):
+        facts = inference.fed(arg.name, given[position], graph.args[first[position]])
+        marks = definition.arg_attr[position].attr if position in definition.arg_attr else ()
+        if facts.variable and _SCALAR_KEYS in marks:
+            facts = facts._replace(variable=facts.variable._replace(has_scalar_keys=True))
+        found.append(facts)
+    return found
 
 
 def _first_aliases(graph: Graph, given: list[Spec], options: Options) -> list[int]:

@@ -109,6 +109,9 @@ def _summarize(compilation: kiln_pb2.Compilation, output: Path) -> None:
         f"Wrote {click.format_filename(output)}{' from the cache' if compilation.cached else ''}: "
         f"{placement(report)}, {count(executables, 'executable')}."
     )
+    for cluster in report.clusters:
+        for proof in (each for each in cluster.proofs if each.outcome == "recompiled"):
+            _warn(f"{cluster.name} was compiled again for {proof.target}, because {proof.detail}.")
     missing = dict.fromkeys(feed for cluster in report.clusters for feed in cluster.missing_feeds)
     if missing:
         _warn(

@@ -37,6 +37,8 @@ class Variable(NamedTuple):
     identity: Hashable | None
     """Equal for handles of one resource; None if it could be any."""
     dtype: int = dtypes.UNKNOWN
+    has_scalar_keys: bool = False
+    """It is a lookup table that gives one result for each element of its keys."""
 
 
 class Items(NamedTuple):

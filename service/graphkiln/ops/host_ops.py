@@ -13,8 +13,10 @@ def _shape_of_keys(node: Node, inputs: Inputs, shapes: tuple[Shape, ...]) -> tup
 
 
 def _may_take_rows_as_keys(node: Node, inputs: Inputs) -> bool:
-    """A DenseHashTable can, and a captured handle tells nothing of its table."""
-    return node.inputs[0].node.op not in _SCALAR_KEYED_TABLES and inputs[1].shape != ()
+    """A DenseHashTable can, and a captured handle does not say what kind its table is."""
+    table, keys = inputs[0].variable, inputs[1]
+    is_known = node.inputs[0].node.op in _SCALAR_KEYED_TABLES or (table and table.has_scalar_keys)
+    return not is_known and keys.shape != ()
 
 
 def _with_row_count(node: Node, inputs: Inputs, shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from graphkiln_client import _compat
 from graphkiln_client._compat import Trace
+from graphkiln_client._function import tables
 from graphkiln_client._function.settings import Settings
 from graphkiln_client._runtime import devices
 from graphkiln_client._runtime.specs import VARIABLE, Shape, spec
@@ -90,6 +91,8 @@ def graph_of(trace: Trace, signature: Signature, settings: Settings) -> Any:
     if len(placements) > 1 or not all(map(signature.device.holds, placements)):
         for position, placement in signature.variables:
             function.arg_attr[position].attr["_graphkiln_device"].s = placement.encode()
+    for position in tables.with_scalar_keys(trace):
+        function.arg_attr[position].attr["_graphkiln_scalar_keys"].b = True
     return graph
 
 
