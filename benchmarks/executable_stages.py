@@ -58,7 +58,9 @@ def time_steps(name, platform, executables: dict[str, Path]):
     loaded = {way: xla.load(path.read_bytes(), device) for way, path in executables.items()}
     # What a caller gets with no service: compiled and loaded in its own process, never serialized.
     module = xla._prepared_module(program.stablehlo)
-    loaded["local"] = xla._compiler(device.client.compile_and_load, module, device)({})
+    loaded["local"] = xla._compiler(
+        device.client.compile_and_load, module, device, Build(platform)
+    )({})
     trainers = {way: Trainer(program, each, device) for way, each in loaded.items()}
     steps = max(1, round(_ROUND_SECONDS / trainers["local"].seconds_per_step(3)))
     # In turns, so that a change of clock speed or of load meets all of them alike.

@@ -1,5 +1,6 @@
 import asyncio
 import hashlib
+import socket
 import subprocess
 import sys
 import uuid
@@ -62,7 +63,7 @@ def test_a_hit_is_one_call_and_needs_no_debug_info(server, cache):
     assert not cache.exists()
 
 
-def test_a_restarted_job_opens_no_connection(server, monkeypatch):
+def test_a_restarted_job_asks_only_for_the_build_and_can_do_without(server, monkeypatch):
     graph, hint = unique(layer(3, rows=-1)), new_hint()
 
     def job():
@@ -74,8 +75,13 @@ def test_a_restarted_job_opens_no_connection(server, monkeypatch):
 
     monkeypatch.setenv("GRAPHKILN_SERVER", server.grpc)
     first = job()
-    monkeypatch.delattr("grpc.insecure_channel")
+    before = server.metric(CALLS, protocol="grpc")
     assert job() == first
+    assert server.metric(CALLS, protocol="grpc") == before + 1
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("GRAPHKILN_SERVER", f"127.0.0.1:{unanswered.getsockname()[1]}")
+        assert job() == first
 
 
 def test_options_and_the_job_are_part_of_the_local_key(server, client):

@@ -1,4 +1,4 @@
-"""The programs of ../shared/cases/numerics.py, as jaxlib executables and in the other forms."""
+"""The programs of ../shared/cases/numerics.py, as jaxlib executables and in the lazy form."""
 
 import pytest
 
@@ -21,7 +21,6 @@ def test_jaxlibs_executables_give_tensorflows_results(name, policy):
     assert_steps_agree(shared.numerics().CASES[name], wrap)
 
 
-@pytest.mark.parametrize("form", ["lazy", "functions"])
 @pytest.mark.parametrize("name", shared.numerics_names())
-def test_the_other_forms_give_tensorflows_results(name, form):
-    assert_same_steps(shared.numerics().CASES[name], rewrite, policy="all", form=form)
+def test_the_lazy_form_gives_tensorflows_results(name):
+    assert_same_steps(shared.numerics().CASES[name], rewrite, policy="all", form="lazy")

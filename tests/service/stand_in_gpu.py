@@ -29,6 +29,9 @@ ABSENT_GPU = InstalledGpu("GPU-00000000-absent", "NVIDIA H100 80GB HBM3", "cuda:
 class PretendToAutotune(AutotuneCluster):
     """The real task around a compiler whose executable tells, in JSON, what its process saw."""
 
+    def obstacle(self):
+        return "it is only pretence"
+
     def compile(self, store, stablehlo, build):
         from graphkiln.compiler import xla
 
@@ -63,7 +66,7 @@ class Compilers:
         """Returns the products and whether they were cached."""
         (route,) = plan_routes(self.engine.offers, "jaxlib", [target], pb.Job(gpu=gpu))
         digest = self.store.put_blob(stablehlo)
-        program = Program("", digest, Binding(key=digest), in_place=False)
+        program = Program(digest, digest, Binding(key=digest), in_place=False)
         return await self.executables.get(Order(program, route, extras), Ticket())
 
     def read(self, products, kind="executable"):

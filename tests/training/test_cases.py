@@ -44,3 +44,10 @@ def test_a_table_is_asked_what_its_keys_are_like(compiled):
 
         assert step(tf.ones([3, 2], tf.int64)).numpy() == mean
         assert all(each.fixed_inputs for each in step.explain().clusters) == (table is not pairs)
+
+
+def test_an_explanation_has_the_proofs_of_the_entries_in_use(compiled, runtime):
+    step = compiled(lambda x: tf.tanh(x @ x))
+    step(tf.ones([3, 3]))
+    outcomes = [proof.outcome for each in step.explain().clusters for proof in each.proofs]
+    assert outcomes == (["proven"] if runtime == "artifact" else [])

@@ -50,7 +50,7 @@ def compile_ahead(stablehlo: bytes, build: Build) -> Compiled:
     """Compiles StableHLO, as text or bytecode, without touching a GPU."""
     check_target(build.target)
     with _diagnosed(build.target):
-        module = _prepared_module(stablehlo, build)
+        module = _prepared_module(stablehlo, build.tensor_float_32)
         return _compiled(_ahead_compiler(module, build), module, build, autotuned=False)
 
 
@@ -58,7 +58,7 @@ def make_stage(stablehlo: bytes, stage: str, build: Build) -> bytes:
     """`stablehlo_serialized`, or `hlo` or `optimized_hlo` with or without `_serialized`."""
     check_target(build.target)
     with _diagnosed(build.target):
-        module = _prepared_module(stablehlo, build)
+        module = _prepared_module(stablehlo, build.tensor_float_32)
         if stage == "stablehlo_serialized":
             return module_to_bytecode(module)
         if stage.startswith("optimized_"):
@@ -80,7 +80,7 @@ def compile_on_gpu(
     with _diagnosed(build.target):
         device = local_gpu(memory_fraction)
         _check_architecture(card_of(device), build.target)
-        module = _prepared_module(stablehlo, build)
+        module = _prepared_module(stablehlo, build.tensor_float_32)
         tunings.mkdir(parents=True, exist_ok=True)
         tuning: _Flags = {"xla_gpu_per_fusion_autotune_cache_dir": str(tunings)}
         compiler = _compiler(device.client.compile_and_load, module, device, build, tuning)
@@ -127,14 +127,14 @@ def running(serialized: bytes, device: Any) -> Callable[[Sequence[Any]], list[An
     return run
 
 
-def _prepared_module(stablehlo: bytes, build: Build) -> Any:
+def _prepared_module(stablehlo: bytes, tensor_float_32: bool = True) -> Any:
     with make_ir_context():
         module = ir.Module.parse(stablehlo)
         # TensorFlow emits these for updated variables, and the GPU compiler rejects them.
         for copy in _find_ops(module, "mhlo.copy"):
             copy.results[0].replace_all_uses_with(copy.operands[0])
             copy.erase()
-        if not build.tensor_float_32:
+        if not tensor_float_32:
             highest = ir.Attribute.parse(f"[{', '.join(['#stablehlo<precision HIGHEST>'] * 2)}]")
             for op in (each for name in _PRODUCTS for each in _find_ops(module, name)):
                 op.attributes["precision_config"] = highest

@@ -24,6 +24,7 @@ from graphkiln.ops.records import (
     COMPLEX,
     DROPS_NAN,
     NEVER_GROWS,
+    NO_TEST,
     ON_CONSTANTS,
     OTHER_NAN,
     REAL,
@@ -83,7 +84,14 @@ def _check_segment_ids(build: Builder, node: Node) -> Check | None:
 
 
 def _is_no_vector(node: Node, inputs: Inputs) -> bool:
-    return not inputs[0].proven or len(inputs[0].shape or ()) != 1
+    values, _, weights = inputs
+    return not values.proven or len(values.shape or ()) != 1 or len(weights.shape or ()) > 1
+
+
+def _has_odd_weights(node: Node, inputs: Inputs) -> bool:
+    """Any empty tensor stands for none, but XLA takes only a vector."""
+    shape = inputs[2].shape or ()
+    return len(shape) > 1 and 0 in shape
 
 
 def _check_bins(build: Builder, node: Node) -> Check | None:
@@ -131,7 +139,7 @@ OPS = (
             guard(_check_bins, BAD_INDEX),
         ],
     ),
-    OpInfo("DenseBincount", REAL, [guard(_check_bins, BAD_INDEX)]),
+    OpInfo("DenseBincount", REAL, [host(NO_TEST, _has_odd_weights), guard(_check_bins, BAD_INDEX)]),
     OpInfo("UnsortedSegmentProd UnsortedSegmentSum", REAL, [UNCHECKED_ON_A_GPU, _CHECKED_SEGMENTS]),
     OpInfo(
         "UnsortedSegmentMax UnsortedSegmentMin", REAL, [host(OTHER_NAN, floats), _CHECKED_SEGMENTS]

@@ -42,8 +42,10 @@ class Proved(NamedTuple, Generic[T]):
 def compile_and_prove(
     subject: Subject, make: Callable[[Flags], T], serialized: Callable[[T], bytes]
 ) -> Proved[T]:
+    if subject.obstacle:
+        return Proved(make(()), Verdict(UNTESTED, subject.obstacle))
     plan = Plan(subject.function, subject.binding)
-    if obstacle := subject.obstacle or plan.obstacle(builders.limits().memory_bytes):
+    if obstacle := plan.obstacle(builders.limits().memory_bytes):
         return Proved(make(()), Verdict(UNTESTED, obstacle))
     made, first = _attempt(subject, plan, make, (), serialized)
     if first.outcome != REFUTED:

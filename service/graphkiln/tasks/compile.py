@@ -72,6 +72,9 @@ class CompileCluster(Task):
         store.put_record(self.table, self.executable_key, record)
         return record
 
+    def proof_in(self, record: bytes) -> str:
+        return Products.parse(record).proof
+
     def subject(self, store: Store) -> proving.Subject:
         own = builders.own_fingerprint()
         return proving.Subject(
@@ -157,6 +160,9 @@ class BuildEntry(Task):
     @functools.cached_property
     def key(self) -> str:
         return self.executable_key
+
+    def proof_in(self, record: bytes) -> str:
+        return Products.parse(record).proof
 
     def blobs_of(self, record: bytes) -> Iterable[str]:
         return Products.parse(record).digests.values()

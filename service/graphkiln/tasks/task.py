@@ -38,6 +38,10 @@ class Task:
         """By default a record is one digest."""
         return [record.decode()]
 
+    def proof_in(self, record: bytes) -> str:
+        """Its outcome, if the task made an executable."""
+        return ""
+
     @property
     def uploads(self) -> tuple[str, ...]:
         """The digests of what its caller has to have sent."""

@@ -13,7 +13,7 @@ from graphkiln.tf_bridge.definitions import op_registry
 from graphkiln.tf_bridge.faults import raise_if_passing
 
 EVALUATED = frozenset(name for name, each in OPS.items() if each.evaluation is not Evaluation.NEVER)
-"""The only ops of a submitted graph that the service ever runs: pure arithmetic on sizes."""
+"""The only ops of a submitted graph that a rewrite ever runs: pure arithmetic on sizes."""
 
 
 @functools.lru_cache(maxsize=4096)

@@ -13,7 +13,6 @@ from graphkiln.pass_list import PASSES
 from graphkiln.proofs.outcomes import OUTCOMES
 from graphkiln.tasks.compile import AutotuneCluster, BuildEntry, CompileCluster
 from graphkiln.tasks.inspect import ExtractFunction, InspectFunction, MakeStage
-from graphkiln.tasks.records import Products
 from graphkiln.tasks.rewrite import PrintGraph, RewriteGraph, SpecializeCluster
 from graphkiln.workers.process import FAULT_CAUSES
 from graphkiln_client.v1 import kiln_pb2
@@ -107,7 +106,6 @@ class TaskMetrics:
         """Counts what a task made. It is for one that really ran, and succeeded."""
         if kind in (each.kind for each in _COMPILES):
             self.xla_compiles.inc()
-            self.proofs.labels(Products.parse(record).proof).inc()
         elif kind == RewriteGraph.kind:
             self._observe_rewrite(kiln_pb2.Compilation.FromString(record))
 

@@ -111,6 +111,8 @@ class WorkerPool:
         if isinstance(outcome.result, JobError):
             raise outcome.result
         self._metrics.observe_task(task.kind, outcome.result)
+        if proof := task.proof_in(outcome.result):
+            self._metrics.proofs.labels(proof).inc()
         return outcome.result
 
     async def close(self) -> None:

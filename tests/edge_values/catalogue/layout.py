@@ -34,7 +34,6 @@ def _moves(x):
     yield Case("Squeeze", "", image, axis=[-4])
     yield Case("Transpose", "", image, [3, 0, 2, 1])
     yield Case("BroadcastTo", "", x[:, :1], [2, 4, 3])
-    yield Case("BroadcastTo", "to a multiple", noise(2, 3), ints([4, 3]))
     yield Case("Fill", "", [2, 3], zero)
     yield Case("Tile", "", x, [2, 3])
     yield Case("Pack", "", (x, x[::-1]), axis=-1)

@@ -70,13 +70,15 @@ class Service:
         )
 
     def report(self, trace: Trace, signature: request.Signature | None = None) -> report_pb2.Report:
+        """With the `signature` of a call, whose entries exist, it has their proofs."""
+        job = signature.device.job() if signature and self.wants_entries(signature.device) else None
         signature = signature or request.Signature(scope=devices.scope())
         graph = request.graph_of(trace, signature, self.settings)
         # Inside the graph they are part of the cache key, so the lines are this job's own.
         graph.debug_info.CopyFrom(request.stack_traces(trace))
         options = request.options_of(trace, signature, self.settings)
-        options.executables = "none"
-        return self.client.compile(graph, options, label=self.name).report
+        options.executables = "tensorflow" if job else "none"
+        return self.client.compile(graph, options, job=job, label=self.name).report
 
     def ask(self, question: Callable[[], _Answer]) -> _Answer:
         """`question` asks for a result and then for its blobs."""

@@ -16,6 +16,7 @@ def repair(body: Graph, importer: Importer, inference: Inference, rules: Rules) 
     for graph in body.walk():
         better: dict[Tensor, Tensor] = {}
         nodes: list[Node] = []
+        count = len(graph.nodes)
         for node in graph.nodes:
             node.inputs = [better.get(tensor, tensor) for tensor in node.inputs]
             nodes.append(node)
@@ -32,7 +33,7 @@ def repair(body: Graph, importer: Importer, inference: Inference, rules: Rules) 
                 nodes += build.nodes
         graph.nodes = nodes
         graph.results = [better.get(tensor, tensor) for tensor in graph.results]
-        if better:
+        if better or len(nodes) > count:
             graph.sort()
             graph.prune()
     return repaired
