@@ -212,3 +212,9 @@ def test_the_launch_form_honours_marks(picture, marked, feeds):
     assert {"Neg", "Exp", "Tanh"} <= compiled
     assert not marked & compiled
     assert_same(result, picture, **feeds)
+
+
+def test_what_one_joined_cluster_hands_to_another_is_fenced():
+    picture = f"x = Placeholder(); a = Exp(x); {STRINGS}; m = AddV2(n, n); y = Log(a, ^m)"
+    (logarithm,) = (each for each in inside(whole(picture), "cluster_0") if " = Log(" in each)
+    assert "fence" in logarithm

@@ -147,3 +147,18 @@ def test_a_keras_export(rewrite, tmp_path):
     assert_same_signature(tmp_path / "model", output, "serving_default", {"ids": ids})
     loaded = tf.saved_model.load(str(output))
     assert_same(launched(loaded.serve, ids), network(ids))
+
+
+def test_nan_and_the_stable_forms_survive_at_any_batch_size(rewrite, tmp_path):
+    @tf.function(input_signature=[tf.TensorSpec([None, 2])])
+    def serve(x):
+        masked = x * tf.cast(x > 0, x.dtype)
+        return tf.math.log(tf.exp(masked)), tf.math.log(tf.nn.softmax(x[:1]))
+
+    module = tf.Module()
+    module.serve = serve
+    tf.saved_model.save(module, tmp_path / "model")
+    x = tf.constant([[-120, 95], [float("nan"), 1]])
+    through, logs = launched(tf.saved_model.load(rewrite(tmp_path / "model")[0]).serve, x)
+    assert_same(through, tf.constant([[0, float("inf")], [float("nan"), 1]]))
+    assert_same(logs, tf.constant([[-215.0, 0]]))

@@ -176,7 +176,7 @@ class ClusterBuilder:
     def _cluster(self, subgraph: Subgraph, graph: Graph) -> Cluster:
         added = repairs.repair(subgraph.body, self._importer, self._inference, self._checker.rules)
         if self._fences:
-            fenced = add_fences(subgraph.body, self._unit)
+            fenced = add_fences(subgraph, self._unit)
             added |= {new: added.get(old, old) for new, old in fenced.items()}
         originals = subgraph.originals
         originals.update({new: originals[old] for new, old in added.items() if old in originals})

@@ -16,6 +16,7 @@ from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.ops import algebra, registry
 from graphkiln.ops.algebra import Algebra, Term
 from graphkiln.passes.cluster.identities import Identities
+from graphkiln.passes.encapsulate import Subgraph
 from graphkiln.passes.unit import Unit
 
 _NARROW = (dtypes.FLOAT16, dtypes.BFLOAT16)
@@ -24,19 +25,26 @@ _OF_OVERFLOW = Term.NON_NEGATIVE | Term.POWER
 _SIGNED = (dtypes.INT8, dtypes.INT16, dtypes.INT32, dtypes.INT64)
 
 
-def add_fences(body: Graph, unit: Unit) -> dict[Node, Node]:
+def add_fences(subgraph: Subgraph, unit: Unit) -> dict[Node, Node]:
     """Returns the op that each new node stands before."""
-    fences = _Fences(unit)
-    fences.add_to(body)
+    terms = {}
+    if any(step.name == "host-compute" for step in unit.options.steps()):
+        # That form joins clusters, so XLA will see what one hands to another.
+        for arg, tensor in zip(subgraph.body.args, subgraph.inputs, strict=True):
+            is_computed = tensor.node not in unit.refusals and tensor.node.op != "Const"
+            if is_computed and tensor.dtype in dtypes.INEXACT:
+                terms[Tensor(arg)] = Term.ANY
+    fences = _Fences(unit, terms)
+    fences.add_to(subgraph.body)
     return fences.added
 
 
 class _Fences:
-    def __init__(self, unit: Unit) -> None:
+    def __init__(self, unit: Unit, terms: dict[Tensor, Term]) -> None:
         self.added: dict[Node, Node] = {}
         self._unit = unit
         self._table = unit.inference.table
-        self._terms: dict[Tensor, Term] = {}
+        self._terms = terms
         self._constants: set[Node] = set()
 
     def add_to(self, graph: Graph) -> None:
