@@ -52,6 +52,8 @@ PAIRS = {
     "through bfloat16": (lambda x: tf.cast(tf.cast(x, tf.bfloat16), x.dtype) - x, [[257]], [-1]),
     "shared offset": (lambda x: tf.stack([(y := x + 1e8), y - 1e8]), [1], [1e8, 0]),
     "shifted rows": (lambda x: shifted(m.sin(x))[None], [ROWS], None),
+    "shifted behind a reshape": (lambda x: shifted(tf.reshape(x @ x[:4, :1], [8])), [ROWS], None),
+    "constant over a tiny number": (lambda x: 1e4 / x / 3, [[2e-35]], [inf]),
     "scattered row": (
         lambda x: tf.tensor_scatter_nd_update(y := m.sin(x), [[1]], y[1:2, ::-1])[None],
         [ROWS],

@@ -134,6 +134,9 @@ class Batch:
 
 def _defined(case, value):
     """A Cholesky that fails leaves whatever was in memory above its diagonal."""
+    if case.label == "in logs":
+        with np.errstate(divide="ignore"):
+            return np.log(value)
     return np.tril(value) if (case.op, case.label) == ("Cholesky", "singular") else value
 
 

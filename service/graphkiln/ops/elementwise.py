@@ -73,6 +73,18 @@ def _keep_zero_gradient(build: Builder, node: Node) -> list[Tensor]:
     return [overwritten(build, Tensor(node), compare(build, "Equal", node.inputs[1], 0), 0)]
 
 
+def _cube_last(build: Builder, node: Node) -> list[Tensor]:
+    root, gradient = node.inputs
+    half = build.op("Mul", build.op("Mul", gradient, root), like(build, root, -0.5))
+    result = build.op("Mul", half, build.op("Square", root))
+    return [overwritten(build, result, compare(build, "Equal", gradient, 0), 0)]
+
+
+def _in_float32(build: Builder, node: Node) -> list[Tensor]:
+    wide = build.op("Cast", node.inputs[0], DstT=dtypes.FLOAT32)
+    return [build.op("Cast", build.op(node.op, wide), DstT=node.dtypes[0])]
+
+
 def _last_bucket(build: Builder, node: Node) -> list[Tensor]:
     is_nan = build.op("IsNan", node.inputs[0])
     return [overwritten(build, Tensor(node), is_nan, len(node.attr("boundaries")))]
@@ -134,7 +146,12 @@ _INEXACT_QUOTIENT = host("XLA can round an exact quotient down by one", floats)
 _KEEPS_NAN = repair(keep_nan, DROPS_NAN, floats)
 
 OPS = (
-    OpInfo("Angle Complex ComplexAbs Imag Real Sigmoid Sign", COMPLEX),
+    OpInfo("Angle Complex ComplexAbs Imag Real Sign", COMPLEX),
+    OpInfo(
+        "Sigmoid",
+        COMPLEX,
+        [repair(_in_float32, "XLA's exponential overflows float16", takes(dtypes.FLOAT16))],
+    ),
     OpInfo("Cos Sin Tanh", COMPLEX, algebra=algebra.OPAQUE),
     OpInfo("Exp", COMPLEX, algebra=algebra.EXPONENTIAL),
     OpInfo("Log", COMPLEX, algebra=algebra.LOGARITHM),
@@ -225,7 +242,13 @@ OPS = (
     OpInfo("Erf", REAL, [host(OTHER_NAN, takes(dtypes.FLOAT64))]),
     OpInfo("Ndtri", UNTESTED, [host("XLA returns infinity for a small probability")]),
     OpInfo(
-        "ReciprocalGrad RsqrtGrad SqrtGrad",
+        "RsqrtGrad",
+        REAL,
+        [repair(_cube_last, "XLA's cube can overflow before a small gradient scales it", floats)],
+        shape_check=same_shapes,
+    ),
+    OpInfo(
+        "ReciprocalGrad SqrtGrad",
         REAL,
         [repair(_keep_zero_gradient, "XLA turns a zero gradient into NaN at a pole", floats)],
         shape_check=same_shapes,

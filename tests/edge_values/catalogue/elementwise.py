@@ -47,6 +47,8 @@ DIVISIONS = "Div FloorDiv FloorMod Mod TruncateDiv TruncateMod"
 
 
 def cases():
+    yield Case("Sigmoid", "in logs", array([-11.5, -12], "float16"))
+    yield Case("RsqrtGrad", "small gradient", array([1e15]), array([1e-30]))
     yield Case("ToBool", "narrow", array(1, "float16"))
     for ops, dtypes in [(FLOAT_UNARY, FLOATS), (INTEGER_UNARY, (i32, u8)), (COMPLEX_UNARY, [c64])]:
         yield from (Case(op, "", edges(dtype)) for op in ops.split() for dtype in dtypes)

@@ -22,6 +22,7 @@ from graphkiln.passes.unit import Unit
 _NARROW = (dtypes.FLOAT16, dtypes.BFLOAT16)
 _MOST_BROADCAST_AXES = 8
 _OF_OVERFLOW = Term.NON_NEGATIVE | Term.POWER
+_MOST_OPS_FUSED = 200
 _SIGNED = (dtypes.INT8, dtypes.INT16, dtypes.INT32, dtypes.INT64)
 
 
@@ -93,6 +94,10 @@ class _Fences:
             found = self._terms_of([tensor]) & taken
             if Term.BROADCAST in taken and self._is_spread(tensor, node):
                 inputs[position] = fenced.spread(build, tensor, node.inputs[0])
+            elif (
+                not position and Term.OVERWRITTEN in rule.gives and _reads_what_it_overwrites(node)
+            ):
+                inputs[position] = fenced.of(build, tensor, is_firm=True)
             elif found & ~Term.BROADCAST and tensor.dtype != dtypes.VARIANT:
                 # XLA moves a sum into a scatter, and hands it to its library with a reduction.
                 is_firm = Term.OVERWRITTEN in found or rule in (algebra.REDUCED_SUM, algebra.MEAN)
@@ -160,6 +165,31 @@ class _Fences:
     def _variable(self, tensor: Tensor) -> Hashable:
         variable = self._table.of(tensor).variable
         return variable and variable.identity
+
+
+def _reads_what_it_overwrites(node: Node) -> bool:
+    """Behind a change of shape, XLA does not see that, and updates in place."""
+    target = node.inputs[0].node
+    while target.op == "Identity":
+        target = target.inputs[0].node
+    is_unreshaped = (
+        target.op == kinds.ARG or Term.OVERWRITTEN in registry.info(target).algebra.gives
+    )
+    if is_unreshaped or node.inputs[0].dtype not in dtypes.NUMERIC:
+        return False
+    views = {target}
+    while target.inputs and registry.info(target).algebra.passes:
+        target = target.inputs[0].node
+        views.add(target)
+    pending = [each.node for each in node.inputs[1:]]
+    for _ in range(_MOST_OPS_FUSED):
+        if not pending:
+            return False
+        if (source := pending.pop()) in views:
+            return True
+        if not registry.is_heavy(source) and not registry.info(source).reads_only_shapes:
+            pending += (each.node for each in source.inputs)
+    return True
 
 
 def _cast(source: int) -> Algebra:

@@ -173,13 +173,11 @@ class _Rewriter:
         if not outer or not inner:
             return None
         (_, outer_inverts, second), (value, inner_inverts, first) = outer, inner
+        if not is_sum and (outer_inverts or inner_inverts):
+            return None
         with np.errstate(all="ignore"):
-            if is_sum:
-                constant = second - first if outer_inverts else second + first
-            else:
-                constant = second / first if outer_inverts else second * first
-        direct, inverse = ("AddV2", "Sub") if is_sum else ("Mul", "RealDiv")
-        op = direct if outer_inverts == inner_inverts else inverse
+            constant = second + (-first if outer_inverts else first) if is_sum else second * first
+        op = "Sub" if outer_inverts != inner_inverts else "AddV2" if is_sum else "Mul"
         return build.node(op, build.const(constant, node.dtypes[0]), value)
 
     def _with_constant(self, node: Node) -> tuple[Tensor, bool, np.floating] | None:
