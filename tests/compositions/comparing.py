@@ -56,6 +56,14 @@ class Trial:
             wrong = _settled(wrong, kernels, rounding.evaluate(graph, self.inputs, seed))
             if not any(each.any() for each in wrong):
                 return None
+        # With a gradient, the optimizer may leave the program as it was written.
+        written = rounding.evaluate(self.traced.graph, self.inputs)
+        is_optimized = [_differs(*pair) for pair in zip(self.expected, written, strict=True)]
+        for seed in range(_ROUNDINGS):
+            left = _settled(wrong, written, rounding.evaluate(self.traced.graph, self.inputs, seed))
+            wrong = [new | (old & kept) for new, old, kept in zip(left, wrong, is_optimized, strict=True)]
+            if not any(each.any() for each in wrong):
+                return None
         position, where = next((i, each) for i, each in enumerate(wrong) if each.any())
         seen = (self.expected[position], actual[position], *self.inputs)
         expected, got, *inputs = (each.ravel()[np.flatnonzero(where)[0]] for each in seen)

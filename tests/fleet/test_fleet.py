@@ -322,6 +322,9 @@ def test_damaged_entries_are_made_again(fleet, load):
 def test_a_full_disk_fails_requests_until_there_is_room(fleet, load):
     with fleet.disk.full(fleet.s3.process.pid):
         eventually(lambda: load.ask(fleet.fronts[0], next(fresh_sizes)) is None)
+    # If its index met the full disk, SeaweedFS fails every write until it starts again.
+    fleet.s3.kill()
+    fleet.s3.start()
 
 
 def test_a_killed_store_fails_requests_until_it_is_back(fleet, load):
