@@ -40,6 +40,11 @@ class Pass:
 
 
 PASSES = {
+    "dataset-loops": Pass(
+        "prepare.dataset_loops:open_dataset_loops",
+        "Turns a loop over a dataset into a While over an iterator.",
+        stage="expand",
+    ),
     "expand": Pass(
         "prepare.expand:expand",
         "Inlines calls, keeping the order that a call gives its effects.",
@@ -57,6 +62,13 @@ PASSES = {
         needs=("expand",),
         stage="expand",
     ),
+    "unwrap-optionals": Pass(
+        "prepare.optionals:unwrap_optionals",
+        "Passes plain tensors from a branch to its gradient.",
+        needs=("expand",),
+        stage="infer",
+        keeps_facts=True,
+    ),
     "fold": Pass(
         "prepare.fold:fold",
         "Replaces fully known sizes by constants.",
@@ -73,7 +85,7 @@ PASSES = {
     ),
     "guards": Pass(
         "prepare.guards:add_guards",
-        "Adds the host checks that XLA's kernels leave out.",
+        "Adds the checks that XLA's kernels leave out.",
         needs=("expand",),
         stage="check",
         keeps_facts=True,
@@ -175,14 +187,17 @@ PASSES = {
 FORMS = ("launch", "lazy", "functions", "host-compute")
 """Each is also the name of its last pass."""
 _AUTOMATIC = (
+    "dataset-loops",
     "expand",
     "forward-handles",
     "drop-checks",
+    "unwrap-optionals",
     "fold",
     "stable-forms",
     "guards",
     "cluster",
 )
+_LEAVE_CHECKS_ON_THE_HOST = {"host-compute", "mark-for-compilation", "mark-outside"}
 
 
 class Step(NamedTuple):
@@ -202,6 +217,12 @@ def steps_of(form: str, written: Sequence[str]) -> list[Step]:
             raise InvalidInput(f"The pass {step.name} needs {', '.join(missing)} before it.")
         steps.append(step)
     return steps
+
+
+def compiles_loops_whole(steps: Sequence[Step]) -> bool:
+    """Whether clusters may take checks and unseeded draws, which only `cluster` provides for."""
+    names = {step.name for step in steps}
+    return "cluster" in names and names.isdisjoint(_LEAVE_CHECKS_ON_THE_HOST)
 
 
 def _parse(text: str) -> Step:

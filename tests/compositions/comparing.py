@@ -61,7 +61,9 @@ class Trial:
         is_optimized = [_differs(*pair) for pair in zip(self.expected, written, strict=True)]
         for seed in range(_ROUNDINGS):
             left = _settled(wrong, written, rounding.evaluate(self.traced.graph, self.inputs, seed))
-            wrong = [new | (old & kept) for new, old, kept in zip(left, wrong, is_optimized, strict=True)]
+            wrong = [
+                new | (old & kept) for new, old, kept in zip(left, wrong, is_optimized, strict=True)
+            ]
             if not any(each.any() for each in wrong):
                 return None
         position, where = next((i, each) for i, each in enumerate(wrong) if each.any())

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from graphkiln.rewrite import rewrite
 from tests.compositions.executables import load_with_executables
-from tests.support.functions import assert_close, function_request, load_function
+from tests.support.functions import assert_close, assert_same_steps, function_request, load_function
 
 m, nan, inf = tf.math, float("nan"), float("inf")
 ROWS = np.arange(32.0).reshape(8, 4)
@@ -98,6 +98,17 @@ def test_an_integer_square_that_overflows_is_negative():
     concrete = tf.function(lambda x: x * x >= 0).get_concrete_function(x)
     result = rewrite(*function_request(concrete, [x], policy="all"))
     assert load_with_executables(result)([x])[0].numpy().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("reduce", [tf.reduce_max, tf.reduce_min, tf.reduce_sum])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_narrow_integer_wraps_around_before_it_is_reduced(reduce, dtype):
+    values = tf.constant(np.arange(7200).reshape(60, 6, 20).astype(dtype))
+
+    def build():
+        return lambda x: reduce(x * x - x, 1), [(values,)], []
+
+    assert_same_steps(build, rewrite, policy="all")
 
 
 def test_xlas_own_semantics_get_no_fences():

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from graphkiln import dtypes
 from graphkiln.ops import registry
-from graphkiln.ops.records import NO_TEST, Support
+from graphkiln.ops.records import NO_TEST, OTHER_NUMBERS, Support
 from tests.edge_values.batch import Batch, fresh_arguments
 from tests.edge_values.catalogue import FAMILIES, indexing, sizes
 
@@ -135,7 +135,7 @@ def test_without_its_rule_an_op_differs(op, rule):
 
 def test_random_ops_draw_other_numbers_under_xla_semantics():
     treated, _ = verdicts()
-    cases = [case for case, rule in treated.items() if rule is registry.OTHER_NUMBERS]
+    cases = [case for case, rule in treated.items() if rule.reason == OTHER_NUMBERS]
     assert cases
     assert [case for case in cases if not shows_a_difference(case)] == []
 
@@ -157,7 +157,9 @@ def test_every_op_that_the_table_compiles_has_a_case():
         types = {tf.as_dtype(each.dtype).as_datatype_enum for each in values}
         return case.op.startswith(("Complex", "RFFT")) or bool(types & dtypes.COMPLEX)
 
-    assert ops_with(Support.REAL) - {case.op for case in clustered} == set()
+    # Nothing can be compared with an unseeded draw, so tests/loops looks at its distribution.
+    unseeded = {name for name, record in registry.OPS.items() if record.unseeded_draw}
+    assert ops_with(Support.REAL) - unseeded - {case.op for case in clustered} == set()
     # A read joins a cluster only along with an op that uses it, so no case of one op shows that.
     wanted = ops_with(Support.COMPLEX) - {"ReadVariableOp"}
     assert wanted - {case.op for case in clustered if is_complex(case)} == set()

@@ -332,7 +332,7 @@ class Registered(atomic_function.AtomicFunction):  # type: ignore[misc]
             eager.add_function_def(definition)
 
     def call_unoptimized(self, *args: Any) -> Any:
-        """Calls it without Grappler, which would only delay the first step of a small graph."""
+        """Calls it without Grappler, which could only delay a graph that is all launches."""
         eager = context.context()
         if not eager.executing_eagerly():
             return self.call_flat(*args)

@@ -4,17 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphkiln import dtypes, placement
-from graphkiln.analysis import batch_norms, constants, loops, references, tensor_lists
+from graphkiln.analysis import batch_norms, checks, constants, loops, references, tensor_lists
 from graphkiln.analysis.devices import Homes, residents
 from graphkiln.analysis.inference import Inference
 from graphkiln.ir import kinds
 from graphkiln.ir.facts import Facts, Source
 from graphkiln.ir.graph import Graph, Node
 from graphkiln.ops import registry
-from graphkiln.ops.records import Action, Rule
+from graphkiln.ops.records import OTHER_NUMBERS, Action, Rule
 from graphkiln.ops.registry import LOWERED
 from graphkiln.ops.sizes import ShapeCheck, may_hold
 from graphkiln.options import Options
+from graphkiln.pass_list import compiles_loops_whole
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge import definitions
 
@@ -47,6 +48,7 @@ class Rules:
     def __init__(self, inference: Inference, options: Options) -> None:
         self._table = inference.table
         self._options = options
+        self.compiles_checks = compiles_loops_whole(options.steps())
         self._kinds: dict[placement.Device, list[str]] = {}
 
     def target_kinds(self, node: Node) -> list[str]:
@@ -63,6 +65,9 @@ class Rules:
     def for_gpu(self, node: Node) -> bool:
         return "cuda" in self.target_kinds(node)
 
+    def is_strict(self, node: Node) -> bool:
+        return is_strict(node, self._options)
+
     def shape_check(self, node: Node) -> ShapeCheck | None:
         return registry.info(node).shape_check if is_strict(node, self._options) else None
 
@@ -71,9 +76,10 @@ class Rules:
             return []
         inputs = self._table.inputs(node)
         if any(each.dtype == dtypes.VARIANT for each in (*inputs, *self._table[node])):
-            return []
+            is_guarded = self.compiles_checks and tensor_lists.may_miss(node, inputs)
+            return [tensor_lists.INDEX_GUARD] if is_guarded and action is Action.GUARD else []
         found = (registry.rule_for(node, inputs, target) for target in self.target_kinds(node))
-        return list(dict.fromkeys(each for each in found if each.action is action))
+        return list(dict.fromkeys(each for each in found if each.takes(action)))
 
 
 class Compilability:
@@ -123,6 +129,9 @@ class Compilability:
         inputs, outputs = self._table.inputs(node), self._table[node]
         if self.homes:
             yield from self._device_objections(node, self.homes)
+        if self.rules.compiles_checks and checks.can_be_flagged(node, inputs):
+            yield from _shape_objections(inputs, outputs)
+            return
         yield from self._kernel_objections(node, (*inputs, *outputs))
         if node in self._inference.errors:
             error = self._inference.errors[node]
@@ -138,6 +147,9 @@ class Compilability:
                 yield Refusal("invalid_shapes", "TensorFlow's kernel rejects its inputs' shapes.")
             for each in self.rules.of(node, Action.HOST):
                 yield Refusal("differs", f"It keeps TensorFlow's behaviour: {each.reason}.")
+            is_unseeded = registry.info(node).unseeded_draw and self.rules.is_strict(node)
+            if is_unseeded and not self.rules.compiles_checks:
+                yield Refusal("differs", f"It keeps TensorFlow's behaviour: {OTHER_NUMBERS}.")
             avoids_slow_ops = self._options.policy == "fast" and self.rules.for_cpu(node)
             is_slower = registry.info(node).slower_on_cpu
             if avoids_slow_ops and not node.demanded and is_slower and is_slower(node, inputs):
@@ -171,7 +183,11 @@ class Compilability:
             yield Refusal("no_kernel", "It is not among the ops that the service lowers.")
         if odd:
             yield Refusal("dtype", f"A cluster cannot take or return {dtypes.name(min(odd))}.")
-        if not node.regions and not all(_accepts(each[node.op], node) for each in tables):
+        if (
+            not node.regions
+            and not self._is_redrawn(node)
+            and not all(_accepts(each[node.op], node) for each in tables)
+        ):
             types = ", ".join(sorted({dtypes.name(each.dtype) for each in tensors}))
             yield Refusal("dtype", f"XLA's kernel for the op does not take {types}.")
         if node.op not in _STRUCTURAL and not node.regions and is_strict(node, self._options):
@@ -180,6 +196,11 @@ class Compilability:
                 yield Refusal(
                     "dtype", "TensorFlow's own kernel does not take its dtype, and raises."
                 )
+
+    def _is_redrawn(self, node: Node) -> bool:
+        """Such a draw is made of other ops, so XLA's kernel for it is never used."""
+        record = registry.info(node)
+        return record.random and bool(record.rules) and self.rules.is_strict(node)
 
     def _constant_objections(self, node: Node, inputs: Sequence[Facts]) -> Iterator[Refusal]:
         for index in constants.demanded_inputs(node, self._table):
@@ -195,7 +216,8 @@ class Compilability:
     ) -> Iterator[Refusal]:
         if any(each.dtype == dtypes.VARIANT for each in (*inputs, *outputs)):
             strict = is_strict(node, self._options)
-            difference = tensor_lists.difference(node, inputs, outputs, strict)
+            is_guarded = bool(self.rules.of(node, Action.GUARD))
+            difference = tensor_lists.difference(node, inputs, outputs, strict, is_guarded)
             if not difference and not all(
                 each.is_certain for each in outputs if each.dtype != dtypes.VARIANT
             ):
@@ -210,6 +232,9 @@ class Compilability:
             return Refusal("control_flow", f"It cannot compile whole: {cause}.")
 
         inner = [each for body in node.bodies for each in body.nodes]
+        if self.rules.compiles_checks:
+            messages = {each for body in node.bodies for each in checks.message_nodes(body)}
+            inner = [each for each in inner if each not in messages]
         refused = [each for each in inner if each in self.refusals]
         for each in sorted(refused, key=lambda each: each.op in kinds.PLUMBING):
             yield refusal(f"it holds {each}, which stays on the host")

@@ -4,9 +4,12 @@ import functools
 from collections.abc import Sequence
 
 from graphkiln import dtypes, specs
+from graphkiln.ir.builder import Builder
 from graphkiln.ir.facts import Facts, Items, Source, either, feeds_of, hull, unknown
 from graphkiln.ir.graph import Node
 from graphkiln.ir.values import Value
+from graphkiln.ops.common import in_range, number
+from graphkiln.ops.records import BAD_INDEX, Check, guard
 from graphkiln.specs import Shape
 
 _MAKERS = ("EmptyTensorList", "TensorListFromTensor", "TensorListReserve")
@@ -53,7 +56,13 @@ def outputs(node: Node, inputs: Sequence[Facts]) -> list[Facts] | None:
     return None
 
 
-def difference(node: Node, inputs: Sequence[Facts], made: Sequence[Facts], strict: bool) -> str:
+def difference(
+    node: Node,
+    inputs: Sequence[Facts],
+    made: Sequence[Facts],
+    strict: bool,
+    is_guarded: bool = False,
+) -> str:
     """Says why XLA might treat a list otherwise than TensorFlow does, or nothing.
 
     Without `strict`, it only has to be able to compile the op.
@@ -70,9 +79,25 @@ def difference(node: Node, inputs: Sequence[Facts], made: Sequence[Facts], stric
         return _stack_difference(node.op, items) if strict else ""
     if strict and items.length != (items.capacity, items.capacity):
         return "XLA would pad the tensor list to its largest size"
-    if strict and node.op in _INDEXED and not _indexes(inputs[1], items):
+    if strict and may_miss(node, inputs) and not is_guarded:
         return "the index is not proven to be inside the tensor list, and XLA would clamp it"
     return ""
+
+
+def may_miss(node: Node, inputs: Sequence[Facts]) -> bool:
+    """Whether it has an index that is not proven to be inside its list."""
+    items = inputs[0].items if node.op in _INDEXED else None
+    return items is not None and not _indexes(inputs[1], items)
+
+
+def _check_index(build: Builder, node: Node) -> Check | None:
+    items = build.facts(node.inputs[0]).items
+    assert items is not None
+    size = number(build, items.capacity or 0)
+    return in_range(build, node.inputs[1], size, "An index is outside its tensor list")
+
+
+INDEX_GUARD = guard(_check_index, BAD_INDEX)
 
 
 def is_fixed(facts: Facts) -> bool:

@@ -82,6 +82,11 @@ class Builder:
         }
         return self._add(self._importer.node("", op, encoded, flat))
 
+    def copy(self, node: Node, inputs: Iterable[Tensor]) -> Node:
+        """The same op, on other inputs."""
+        public = {key: value for key, value in node.attrs.items() if key[0] != "_"}
+        return self._add(self._importer.node("", node.op, public, inputs))
+
     def _add(self, node: Node) -> Node:
         owner = self._owner
         node.name = self._graph.fresh_name(f"{self._scope}/{node.op}")

@@ -23,6 +23,7 @@ class Term(Flag):
     NARROW = auto()  # A 16-bit float that is widened again was never rounded.
     BROADCAST = auto()  # a / broadcast(b) is a * broadcast(1/b).
     OVERWRITTEN = auto()  # Once it is reshaped, it is updated in place even from its own elements.
+    WRAPPED = auto()  # A narrow integer that is handed to a reduction never wrapped around.
     ANY = PRODUCT | SCALED | OFFSET | QUOTIENT | POWER | NON_NEGATIVE | MASK | NARROW
 
 
@@ -47,8 +48,10 @@ SPREADS = Algebra(Term.BROADCAST, MOVES.takes, passes=True)
 OVERWRITES = Algebra(Term.OVERWRITTEN, passes=True)
 SCATTERS = Algebra(Term.ANY | Term.OVERWRITTEN, (Term.ANY,))
 SUM = Algebra(takes=(Term.PRODUCT,), with_constant=Term.OFFSET)
-REDUCED_SUM = Algebra(takes=(Term.PRODUCT | Term.OVERWRITTEN,), passes=True)
-MEAN = Algebra(Term.PRODUCT | Term.SCALED | Term.QUOTIENT, (Term.ANY,))
+REDUCED_SUM = Algebra(takes=(Term.PRODUCT | Term.OVERWRITTEN | Term.WRAPPED,), passes=True)
+REDUCED_PRODUCT = Algebra(Term.ANY, (Term.ANY | Term.WRAPPED,))
+EXTREMUM = Algebra(takes=(Term.OVERWRITTEN | Term.WRAPPED,), passes=True)
+MEAN = Algebra(Term.PRODUCT | Term.SCALED | Term.QUOTIENT, REDUCED_PRODUCT.takes)
 PRODUCT = Algebra(
     Term.PRODUCT | Term.NON_NEGATIVE,
     (Term.MASK | Term.SCALED,),
@@ -68,7 +71,7 @@ EXPONENTIAL = Algebra(Term.POWER | Term.NON_NEGATIVE | Term.PRODUCT)
 LOGARITHM = Algebra(takes=(Term.POWER,))
 ROOT = Algebra(Term.POWER | Term.NON_NEGATIVE, (Term.PRODUCT | Term.POWER | Term.QUOTIENT,))
 CLAMP = Algebra(Term.NON_NEGATIVE, (Term.NON_NEGATIVE,), passes=True)
-CONTRACTION = Algebra(takes=(Term.MASK,))
+CONTRACTION = Algebra(takes=(Term.MASK | Term.WRAPPED,))
 """A matrix product or a convolution. One that sums nothing is treated as COMPOSITE."""
 
 

@@ -59,12 +59,27 @@ def like(build: Builder, tensor: Tensor, number: float) -> Tensor:
     return build.const(number, tensor.dtype)
 
 
+def zeros(build: Builder, facts: Facts) -> Tensor:
+    """Of a static shape."""
+    shape = build.const(facts.shape, dtypes.INT64)
+    return Tensor(build.node("Fill", shape, build.const(0, facts.dtype)))
+
+
 def compare(build: Builder, op: str, tensor: Tensor, number: float) -> Tensor:
     return build.op(op, tensor, like(build, tensor, number))
 
 
 def overwritten(build: Builder, tensor: Tensor, where: Tensor, number: float) -> Tensor:
     return build.op("SelectV2", where, like(build, tensor, number), tensor)
+
+
+def nothing_to_add(build: Builder, update: Node) -> Tensor:
+    """Or to subtract. Only this sign of zero leaves both zeros as they are."""
+    return like(build, update.inputs[-1], 0.0 if "Sub" in update.op else -0.0)
+
+
+def present_value(build: Builder, update: Node) -> Tensor:
+    return build.op("ReadVariableOp", update.inputs[0], dtype=update.inputs[-1].dtype)
 
 
 def in_range(build: Builder, values: Tensor, limit: Tensor, message: str) -> Check | None:

@@ -1,5 +1,6 @@
 """Tables, text, sparse tensors, input, output and Python, none of which XLA has."""
 
+from graphkiln.ir import limits
 from graphkiln.ir.graph import Node
 from graphkiln.ops.records import Inputs, OpInfo
 from graphkiln.specs import Shape
@@ -29,6 +30,18 @@ def _with_row_count(node: Node, inputs: Inputs, shapes: tuple[Shape, ...]) -> tu
     elif encoding == b"ROW_SPLITS" and partition.shape and partition.shape[0] > 0:
         rows = partition.shape[0] - 1
     return ((rows, *shapes[0][1:]),)
+
+
+def _checks_no_shape(node: Node, inputs: Inputs) -> bool:
+    return all(each is None for each in node.attr("output_shapes"))
+
+
+def _as_traced(node: Node, inputs: Inputs, shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:
+    traced = node.attr("_output_shapes")
+    if not _checks_no_shape(node, inputs) or not isinstance(traced, tuple):
+        return shapes
+    is_sound = all(e is None or (isinstance(e, tuple) and not limits.oversize(e)) for e in traced)
+    return traced if is_sound and len(traced) == len(shapes) else shapes
 
 
 def _one_row_for_each_text(inputs: Inputs, port: int) -> tuple[int, ...] | None:
@@ -64,7 +77,14 @@ OPS = (
     ),
     OpInfo("EagerPyFunc PyFunc PyFuncStateless", calls_python=True, sized_by_data=True),
     OpInfo("RestoreV2 SaveV2", flops=0),
-    OpInfo("IteratorGetNext IteratorGetNextSync OptionalGetValue", gives_batches=True, flops=0),
+    OpInfo("IteratorGetNext IteratorGetNextSync", gives_batches=True, flops=0),
+    OpInfo(
+        "OptionalGetValue",
+        shapes=_as_traced,
+        guesses_shapes=_checks_no_shape,
+        gives_batches=True,
+        flops=0,
+    ),
     OpInfo("MultiDeviceIteratorGetNextFromShard", gives_batches=True),
     OpInfo(
         "QueueDequeueManyV2 QueueDequeueUpToV2 QueueDequeueV2",

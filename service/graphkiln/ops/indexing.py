@@ -19,8 +19,10 @@ from graphkiln.ops.common import (
     has_a_lenient_gpu_kernel,
     in_range,
     like,
+    nothing_to_add,
     number,
     of_first_input,
+    present_value,
     shape_of,
     size_of,
     wide,
@@ -199,6 +201,14 @@ def _has_open_shapes(node: Node, inputs: Inputs) -> bool:
     return not all(each.is_certain for each in inputs)
 
 
+def _present_rows(build: Builder, update: Node) -> Tensor:
+    return build.op("ResourceGather", *update.inputs[:2], dtype=update.inputs[-1].dtype)
+
+
+def _present_points(build: Builder, update: Node) -> Tensor:
+    return build.op("GatherNd", present_value(build, update), update.inputs[1])
+
+
 def _zeros_on_a_gpu(mend: Callable[[Builder, Node], list[Tensor]], when: Condition) -> Rule:
     reason = "XLA clamps an index that is out of range, where TensorFlow gives zeros on a GPU"
     return replace(repair(mend, reason, when), targets=("cuda",))
@@ -256,6 +266,7 @@ OPS = (
         REAL,
         _SCATTERS_POINTS,
         algebra=algebra.SCATTERS,
+        idle_operand=nothing_to_add,
         shape_check=_points_fit,
     ),
     OpInfo(
@@ -264,6 +275,7 @@ OPS = (
         _SCATTERS_POINTS,
         algebra=algebra.SCATTERS,
         shape_check=_points_fit,
+        idle_operand=_present_points,
         flops=0,
     ),
     OpInfo(
@@ -274,16 +286,25 @@ OPS = (
         shape_check=_points_fit,
     ),
     OpInfo(
-        "ResourceScatterAdd ResourceScatterMul ResourceScatterSub",
+        "ResourceScatterAdd ResourceScatterSub",
         REAL,
         [UNCHECKED_ON_A_GPU, _CHECKED_INDICES],
         shape_check=_rows_fit,
+        idle_operand=nothing_to_add,
+    ),
+    OpInfo(
+        "ResourceScatterMul",
+        REAL,
+        [UNCHECKED_ON_A_GPU, _CHECKED_INDICES],
+        shape_check=_rows_fit,
+        idle_operand=lambda build, node: like(build, node.inputs[-1], 1),
     ),
     OpInfo(
         "ResourceScatterUpdate",
         REAL,
         [UNCHECKED_ON_A_GPU, _CHECKED_INDICES],
         shape_check=_rows_fit,
+        idle_operand=_present_rows,
         flops=0,
     ),
     OpInfo(
@@ -291,6 +312,7 @@ OPS = (
         REAL,
         [host(OTHER_NAN, floats), _CHECKED_INDICES],
         shape_check=_rows_fit,
+        idle_operand=_present_rows,
     ),
     OpInfo("ResourceScatterDiv", UNTESTED, [host(BY_ZERO)]),
     OpInfo(
@@ -320,6 +342,8 @@ OPS = (
     OpInfo("DynamicPartition", UNTESTED, pads_its_result=True, flops=0),
     OpInfo("InvertPermutation", UNTESTED, [host(BAD_INDEX)], evaluation=ON_CONSTANTS),
     OpInfo("SparseToDense", UNTESTED, [host(BAD_INDEX)], flops=0, sized_by_data=True),
-    OpInfo("UnravelIndex XlaDynamicSlice XlaGather", UNTESTED),
-    OpInfo("XlaDynamicUpdateSlice", UNTESTED, algebra=algebra.OVERWRITES),
+    OpInfo("UnravelIndex XlaGather", UNTESTED),
+    # TensorFlow has no kernels of its own for these, and gives each to XLA alone.
+    OpInfo("XlaDynamicSlice", REAL, algebra=algebra.MOVES, flops=0),
+    OpInfo("XlaDynamicUpdateSlice", REAL, algebra=algebra.OVERWRITES, flops=0),
 )

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from graphkiln.ir.graph import Node
+from graphkiln.ir import attrs
+from graphkiln.ir.builder import Builder
+from graphkiln.ir.graph import Node, Tensor
 from graphkiln.ops import algebra
-from graphkiln.ops.common import is_large, known_size
+from graphkiln.ops.common import floats, is_large, known_size
 from graphkiln.ops.records import (
     COMPLEX,
     OTHER_NAN,
@@ -15,6 +17,7 @@ from graphkiln.ops.records import (
     Inputs,
     OpInfo,
     host,
+    repair,
 )
 from graphkiln.ops.sizes import Holds, Size, Sizes
 
@@ -47,6 +50,17 @@ def _matrices_fit(sizes: Sizes) -> Iterator[Holds]:
             yield from sizes.same(left[:-2], right[:-2])
         else:
             yield from sizes.broadcast(left[:-2], right[:-2], both=True)
+
+
+def _absorb_transposes(build: Builder, node: Node) -> list[Tensor]:
+    """XLA would copy a matrix that is broadcast, such as a tied embedding, in each iteration."""
+    for position, flag in enumerate(("adj_x", "adj_y")):
+        source = node.inputs[position].node
+        order = build.facts(source.inputs[1]) if source.op == "Transpose" else None
+        if order and order.proven and order.value and order.value.array.tolist() == [1, 0]:
+            node.inputs[position] = source.inputs[0]
+            node.attrs = {**node.attrs, flag: attrs.encode("bool", not node.attr(flag))}
+    return node.outputs
 
 
 def _labels_fit(sizes: Sizes) -> Iterator[Holds]:
@@ -98,6 +112,7 @@ OPS = (
         shape_check=_matrices_fit,
         algebra=algebra.CONTRACTION,
         heavy=True,
+        faster_on_cpu=repair(_absorb_transposes, "", floats),
         flops=_product,
     ),
     OpInfo("MatMul", COMPLEX, algebra=algebra.CONTRACTION, heavy=True, flops=_product),

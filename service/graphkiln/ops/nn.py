@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from graphkiln import dtypes
 from graphkiln.ir.builder import Builder
@@ -18,6 +19,7 @@ from graphkiln.ops.common import (
     overwritten,
     size_of,
 )
+from graphkiln.ops.depthwise import can_be_summed, summed
 from graphkiln.ops.elementwise import keep_nan
 from graphkiln.ops.records import (
     BAD_INDEX,
@@ -214,7 +216,13 @@ OPS = (
     _convolution("Conv2DBackpropFilter", 3),
     _convolution("Conv3D Conv3DBackpropInputV2", 1, slower=is_large),
     _convolution("Conv3DBackpropFilterV2", 3, slower=is_large),
-    _convolution("DepthwiseConv2dNative", 1, slower=is_large, depthwise=True, check=_channels_fit),
+    replace(
+        _convolution("DepthwiseConv2dNative", 1, depthwise=True, check=_channels_fit),
+        slower_on_cpu=lambda node, inputs: (
+            is_large(node, inputs) and not can_be_summed(node, inputs)
+        ),
+        faster_on_cpu=repair(summed, "", can_be_summed),
+    ),
     _convolution(
         "DepthwiseConv2dNativeBackpropInput",
         1,

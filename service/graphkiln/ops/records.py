@@ -18,6 +18,15 @@ FlopCount = Callable[[Node, Inputs, Sequence[Facts]], float]
 """Of a node, its inputs and its outputs."""
 
 
+class Stream(NamedTuple):
+    """Where Philox's random bits begin."""
+
+    key: Tensor
+    """uint64[1]"""
+    counter: Tensor
+    """uint64[2], the low half first."""
+
+
 class Check(NamedTuple):
     holds: Tensor
     """A scalar that is true if the op may run."""
@@ -28,12 +37,14 @@ Guard = Callable[[Builder, Node], Check | None]
 """Builds what TensorFlow's kernel tests before it runs; None if that is proven to hold."""
 Repair = Callable[[Builder, Node], list[Tensor]]
 """Builds what should be read in place of each of the op's outputs. It may replace its inputs."""
+Draw = Callable[[Builder, Node, Stream], Tensor]
+"""Builds a random op's result from the bits of a stream."""
 
 
 class Action(Enum):
     COMPILE = auto()
     GUARD = auto()
-    """Compile it, after a host check that raises where TensorFlow's kernel would."""
+    """Compile it, with a check that raises where TensorFlow's kernel would."""
     REPAIR = auto()
     """Compile it with a few more ops that restore TensorFlow's result."""
     HOST = auto()
@@ -50,6 +61,10 @@ class Rule:
     guard: Guard | None = None
     repair: Repair | None = None
     targets: tuple[str, ...] = ("cpu", "cuda")
+
+    def takes(self, action: Action) -> bool:
+        """A guarded op may need a repair too."""
+        return action is self.action or (action is Action.REPAIR and self.repair is not None)
 
     def fits(self, node: Node, inputs: Inputs) -> bool:
         return self.when is None or self.when(node, inputs)
@@ -70,6 +85,7 @@ def repair(mend: Repair, reason: str, when: Condition | None = None) -> Rule:
 NO_TEST = "no test shows that XLA's kernel gives the same results"
 BAD_INDEX = "XLA does not raise on an index that is out of range"
 BY_ZERO = "XLA does not raise on a division by zero"
+OTHER_NUMBERS = "XLA would draw other numbers from the same seed"
 DROPS_NAN = "XLA may turn NaN into a number"
 OTHER_NAN = "XLA treats NaN or infinity differently"
 
@@ -139,6 +155,10 @@ class OpInfo:
     # For clustering.
     random: bool = False
     stateless_draw: bool = False
+    unseeded_draw: Draw | None = None
+    """How a stateful draw is made in a cluster when it has no seed of its own."""
+    idle_operand: Callable[[Builder, Node], Tensor] | None = None
+    """For an update of a variable, a last input with which it changes nothing."""
     heavy: bool = False
     """Its work dwarfs the cost of calling a cluster."""
     reshapes: bool = False

@@ -103,7 +103,7 @@ _CHECKED_SEGMENTS = guard(_check_segment_ids, BAD_INDEX)
 
 OPS = (
     OpInfo("Cumsum Sum", COMPLEX, algebra=algebra.REDUCED_SUM, evaluation=ON_CONSTANTS),
-    OpInfo("Prod", COMPLEX, evaluation=ON_CONSTANTS),
+    OpInfo("Prod", COMPLEX, algebra=algebra.REDUCED_PRODUCT, evaluation=ON_CONSTANTS),
     OpInfo("All Any Cumprod", REAL, evaluation=ON_CONSTANTS),
     OpInfo("Mean", COMPLEX, algebra=algebra.MEAN),
     OpInfo("L2Loss", REAL, flops=2),
@@ -111,7 +111,7 @@ OPS = (
         "Max Min",
         REAL,
         [repair(_keep_reduced_nan, DROPS_NAN, floats)],
-        algebra=algebra.MOVES,
+        algebra=algebra.EXTREMUM,
         evaluation=ON_CONSTANTS,
     ),
     OpInfo(

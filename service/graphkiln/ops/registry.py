@@ -22,7 +22,7 @@ from graphkiln.ops import (
     reductions,
     variables,
 )
-from graphkiln.ops.records import NO_TEST, Action, OpInfo, Rule, Support, host
+from graphkiln.ops.records import NO_TEST, OTHER_NUMBERS, Action, OpInfo, Rule, Support, host
 
 _FAMILIES = (
     *(control, elementwise, host_ops, images, indexing, layout, linalg, nn, pooling, random),
@@ -31,7 +31,7 @@ _FAMILIES = (
 
 AS_IT_IS = Rule(Action.COMPILE)
 NOT_TESTED = host(NO_TEST)
-OTHER_NUMBERS = host("XLA would draw other numbers from the same seed")
+_OTHER_NUMBERS = host(OTHER_NUMBERS)
 
 
 def by_name(records: Iterable[OpInfo]) -> dict[str, OpInfo]:
@@ -70,7 +70,7 @@ def rule_for(node: Node, inputs: Sequence[Facts], target: str) -> Rule:
     types = [*node.dtypes, *(each.spec.dtype for each in inputs)]
     if record.support is Support.REAL and dtypes.COMPLEX.isdisjoint(types):
         return found
-    return OTHER_NUMBERS if record.random else NOT_TESTED
+    return _OTHER_NUMBERS if record.random else NOT_TESTED
 
 
 def constant_inputs(node: Node) -> list[int]:

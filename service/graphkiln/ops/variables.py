@@ -1,15 +1,21 @@
 """Reads and updates of whole variables, and the optimizers' fused steps."""
 
 from graphkiln.ops import algebra
+from graphkiln.ops.common import nothing_to_add, present_value
 from graphkiln.ops.layout import any_size
 from graphkiln.ops.records import COMPLEX, OTHER_NAN, REAL, UNTESTED, OpInfo, host
 
 _UPDATE = 5
 
 OPS = (
-    OpInfo("AssignAddVariableOp AssignSubVariableOp", COMPLEX, algebra=algebra.SUM),
+    OpInfo(
+        "AssignAddVariableOp AssignSubVariableOp",
+        COMPLEX,
+        algebra=algebra.SUM,
+        idle_operand=nothing_to_add,
+    ),
     OpInfo("ReadVariableOp", COMPLEX, algebra=algebra.FORWARDS),
-    OpInfo("AssignVariableOp", COMPLEX, flops=0),
+    OpInfo("AssignVariableOp", COMPLEX, idle_operand=present_value, flops=0),
     OpInfo("Assign", flops=0),
     OpInfo("VariableShape", UNTESTED, bounds=any_size, reads_only_shapes=True),
     OpInfo("AssignVariableXlaConcatND ReadVariableXlaSplitND VarIsInitializedOp", UNTESTED),

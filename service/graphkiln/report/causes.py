@@ -119,7 +119,7 @@ class Causes:
             maker = makers.get(places[node])
             if maker and refusal.code in _DYNAMIC:
                 self._causes[node] = maker
-            elif refusal.code in ("string", "no_kernel"):
+            elif refusal.code in ("string", "no_kernel") and node not in self._locations.hiding:
                 for reader in self._locations.readers.get(node, ()):
                     other = self._host.get(reader)
                     if other and other.code == refusal.code and places[reader] == places[node]:

@@ -119,6 +119,20 @@ _ROWS = (
     ),
     _Row(
         _UNCOMPILABLE,
+        r"ScanDataset|ReduceDataset",
+        "The loop's body runs uncompiled, and this report does not count that work. Take Python "
+        "calls, other iterators and seeded stateful draws out of it, or loop over iter(dataset).",
+        lambda case: case.node in case.locations.hiding,
+    ),
+    _Row(
+        _UNCOMPILABLE,
+        r".*Dataset.*",
+        "tf.data runs its function uncompiled, and this report does not count that work. To "
+        "compile it, move it into the body of the loop over the dataset, or into the step.",
+        lambda case: case.node in case.locations.hiding,
+    ),
+    _Row(
+        _UNCOMPILABLE,
         r".*(Iterator|Dataset|Queue|Reader|Parse|Decode|ReadFile).*",
         f"{NOTHING}: reading input is the host's work, and it waits for no cluster.",
         _needs_no_cluster,
@@ -225,15 +239,15 @@ _ROWS = (
     _Row(
         "differs",
         r"Assert|CheckNumerics(V2)?",
-        "Check before or after the step, or remove the check. semantics=xla drops every check, as "
-        "jit_compile=True does. A check of the step's inputs splits nothing and can stay.",
+        "Use tf.debugging.check_numerics, or an assertion with a scalar condition, which compile "
+        "in the default form. semantics=xla drops every check, as jit_compile=True does.",
     ),
     _Row(
         "differs",
         r".*",
-        "Draw the numbers before the step and pass them in, or use semantics=xla, which compiles "
-        "the draw but gives other numbers for the same seed. Outside a loop or branch, a draw of "
-        "a fixed shape runs ahead of the cluster and can stay.",
+        "Draw uniform, normal or integer numbers by tf.random.Generator or a stateless op, which "
+        "compile. semantics=xla compiles this draw too, but gives other numbers for the same seed. "
+        "Outside a loop or branch, a draw of a fixed shape runs ahead of the cluster and can stay.",
         lambda case: registry.info(case.node).random,
     ),
 )
@@ -290,6 +304,11 @@ def cure(case: Case) -> str:
         ):
             return row.cure
     return BY_CODE[code]
+
+
+def beside_hidden_work(cure: str) -> str:
+    """A report that cannot see all of the work does not call any of it settled."""
+    return cure.replace(NOTHING, "This can stay", 1)
 
 
 def of_consequence(cause: SourceLine, its_cure: str) -> str:

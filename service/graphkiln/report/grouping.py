@@ -108,6 +108,8 @@ class _Grouping:
                 if key != root:
                     groups[root].consequences.append(len(ordered))
                     ordered.append(groups[key])
+        for group in ordered if self._locations.hiding else ():
+            group.cure = cures.beside_hidden_work(group.cure)
         return ordered
 
     def _sides(self, keys: Iterable[_Key]) -> tuple[set[int], set[int]]:

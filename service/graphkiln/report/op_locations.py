@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from graphkiln.analysis.compilability import Refusal
-from graphkiln.ir import kinds
+from graphkiln.ir import attrs, kinds, protos
 from graphkiln.ir.debug_info import Stack
 from graphkiln.ir.facts import Facts
 from graphkiln.ir.graph import Graph, Node, Tensor
+from graphkiln.ir.library import FunctionLibrary
 from graphkiln.ir.traversal import readers
 from graphkiln.passes.unit import Cluster, Unit
 
@@ -36,6 +37,8 @@ class OpLocations:
         self.host = {originals.get(node, node): refusal for node, refusal in host.items()}
         """In the order of the report."""
         self.initializers = unit.initializers
+        self.hiding = {node for node in self.host if _hides_work(node, unit.importer.library)}
+        """The host ops that run functions of which the report says nothing."""
         self.guarded = {
             originals.get(check, check): node
             for node, checks in unit.guards.items()
@@ -84,3 +87,12 @@ class OpLocations:
         """What the arguments of its bodies stand for."""
         inputs = self.wiring.inputs(holder)
         return inputs[1:] if holder.op in kinds.IFS or holder.op in kinds.CASES else inputs
+
+
+def _hides_work(node: Node, library: FunctionLibrary) -> bool:
+    if node.regions or node.op not in library.registry.take_functions:
+        return False
+    values = map(protos.AttrValue.FromString, node.attrs.values())
+    named = (each.name for value in values for each in attrs.functions_in(value))
+    inner = (each for function in library.subset(named).function for each in function.node_def)
+    return any(each.op not in kinds.PLUMBING | kinds.CALLS for each in inner)

@@ -30,6 +30,8 @@ def cases():
     table = spiked(noise(4, 3), nan, inf)
     for label, index in STRAYS:
         ids, points = ints([2, index, 2]), ints([[2, 0], [index, 1]])
+        yield Case("XlaDynamicSlice", label, table, ints([index, 1]), [2, 2])
+        yield Case("XlaDynamicUpdateSlice", label, table, noise(2, 2), ints([index, 1]))
         yield Case("Gather", label, table, ids)
         yield Case("GatherV2", label, table, ids, 0)
         yield Case("GatherV2", f"{label}, last axis", table.T.copy(), ids.astype(i64), -1)

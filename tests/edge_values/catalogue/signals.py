@@ -4,10 +4,13 @@ import numpy as np
 
 from tests.edge_values.case import (
     Case,
+    Variable,
     array,
     c64,
     edges,
     f32,
+    i32,
+    i64,
     ints,
     nan,
     noise,
@@ -63,7 +66,19 @@ def _quantization():
 
 
 def _random():
-    seed, key, counter = ints([1, 2]), ints([5], u64), ints([0, 7], u64)
+    seed, key, counter = ints([-1, 2]), ints([5], u64), ints([0, 7], u64)
+    yield Case("StatelessRandomGetKeyCounter", "", seed)
+    yield Case("StatelessRandomUniformFullInt", "", [8], seed, dtype=i64)
+    yield Case("StatelessRandomUniformFullIntV2", "", [8], key, counter, 3, dtype=i32)
+    for high in (9, 2):
+        yield Case("StatelessRandomUniformInt", "", [8], seed, ints(2), ints(high))
+        yield Case("StatelessRandomUniformIntV2", "", [8], key, counter, 1, ints(2), ints(high))
+    yield Case("RandomUniformInt", "", [8], ints(2), ints(2))
+    yield Case("RandomUniformInt", "", [8], 2, 99, seed=1)
+    yield Case("Multinomial", "", noise(2, 9), 8, seed=1)
+    for rows, classes in ((2, 9), (9, 900)):
+        yield Case("StatelessMultinomial", "", noise(rows, classes), 8, seed)
+    yield Case("RngReadAndSkip", "", Variable(ints([-3, 0, 7], i64)), 1, ints(5, u64))
     for kind in ("RandomUniform", "RandomNormal", "TruncatedNormal"):
         yield Case(f"Stateless{kind}", "", [8], seed)
         yield Case(f"Stateless{kind}V2", "", [8], key, counter, 1)

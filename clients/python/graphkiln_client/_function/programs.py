@@ -19,7 +19,8 @@ from graphkiln_client._runtime.function_defs import Functions
 from graphkiln_client._runtime.launches import Launch
 from graphkiln_client.v1 import kiln_pb2, report_pb2
 
-_FEW_HOST_OPS = 100
+_NEED_NO_OPTIMIZER = ("guard", "hoisted")
+"""The codes of the host ops that only stand ahead of a cluster."""
 
 
 @dataclass
@@ -94,7 +95,12 @@ class _Assembly:
                 self._launch(each).update_in_place()
         function_defs.rename_edited(self._functions, request.MAIN, self._edited)
         main = _register(self._functions, trace, self._choosers)
-        run = main.call_flat if len(report.host_ops) > _FEW_HOST_OPS else main.call_unoptimized
+        has_host_work = any(each.code not in _NEED_NO_OPTIMIZER for each in report.host_ops)
+        run = (
+            main.call_flat
+            if has_host_work or "uncompiled" in ways.values()
+            else main.call_unoptimized
+        )
         if "artifact" in ways.values() and "launch" not in ways.values():
             return Program("artifact", run)
         if len(ways) == len(report.clusters) and set(ways.values()) == {"uncompiled"}:

@@ -105,12 +105,10 @@ class Launch:
         for tensor, dtype in tensors:
             parts += [beside.op("Shape", [tensor], T=dtype, out_type=tf.int64), end]
         axis = host.const(0, tf.int32)
-        shapes = host.op(
-            "ConcatV2", [*parts, axis, *waits], N=len(parts), T=tf.int64, Tidx=tf.int32
-        )
+        shapes = host.op("ConcatV2", [*parts, axis], N=len(parts), T=tf.int64, Tidx=tf.int32)
         seen = [(shapes, tf.int64), *tensors[: len(constants)]]
         pieces = [host.op("SerializeTensor", [tensor], T=dtype) for tensor, dtype in seen]
-        key = host.op("StringJoin", pieces, N=len(pieces))
+        key = host.op("StringJoin", [*pieces, *waits], N=len(pieces))
         table = host.op("MutableHashTableV2", key_dtype=tf.string, value_dtype=tf.int32)
         undecided = host.const(_UNDECIDED, tf.int32)
         known = host.op("LookupTableFindV2", [table, key, undecided], Tin=tf.string, Tout=tf.int32)

@@ -44,6 +44,7 @@ def _copy_facts(originals: dict[Node, Node], table: FactTable) -> None:
     for copy, original in originals.items():
         table[copy] = table[original]
         if copy.regions:
+            table.trips[copy] = table.trips.get(original)
             for ours, theirs in zip(copy.bodies, original.bodies, strict=True):
                 _copy_facts(dict(zip(ours.nodes, theirs.nodes, strict=True)), table)
 
@@ -61,10 +62,10 @@ def _merge_handles(subgraph: Subgraph, table: FactTable) -> None:
     if repeated:
         body.rewire(repeated, {})
         body.nodes = [node for node in body.nodes if Tensor(node) not in repeated]
-        _drop_args(subgraph, {tensor.node for tensor in repeated})
+        drop_args(subgraph, {tensor.node for tensor in repeated})
 
 
-def _drop_args(subgraph: Subgraph, dropped: set[Node]) -> None:
+def drop_args(subgraph: Subgraph, dropped: set[Node]) -> None:
     pairs = zip(subgraph.body.args, subgraph.inputs, strict=True)
     subgraph.inputs = [tensor for arg, tensor in pairs if arg not in dropped]
     subgraph.body.args = [arg for arg in subgraph.body.args if arg not in dropped]
@@ -96,7 +97,7 @@ def _inline_constants(subgraph: Subgraph, demanded: dict[Node, Node], table: Fac
             inlined.append(arg)
             subgraph.controls += tensor.node.controls
             subgraph.waits += [(source, tensor.node) for source in tensor.node.controls]
-    _drop_args(subgraph, set(inlined))
+    drop_args(subgraph, set(inlined))
     body.nodes = [*body.args, *inlined, *subgraph.originals]
     subgraph.required_by = [demanded[arg].name for arg in body.args if arg in demanded]
 

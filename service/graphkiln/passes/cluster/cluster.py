@@ -14,15 +14,19 @@ from graphkiln.passes import encapsulate, user_marks
 from graphkiln.passes.cluster import order_effects, repairs
 from graphkiln.passes.cluster.bodies import extract_clusters
 from graphkiln.passes.cluster.fences import add_fences
+from graphkiln.passes.cluster.fresh_seeds import add_fresh_seed
 from graphkiln.passes.cluster.policy import Clustering
+from graphkiln.passes.cluster.raises import Raises, add_raises
 from graphkiln.passes.compiled_calls import mark_compiled
 from graphkiln.passes.encapsulate import Subgraph
 from graphkiln.passes.group_checks import NODE_NAME
+from graphkiln.passes.prepare.dataset_loops import OVER_A_DATASET
 from graphkiln.passes.unit import Cluster, Unit
 from graphkiln.tf_bridge.lowering import LoweringError
 
 _PATIENT_ROUNDS = 16
 _COMPILED = Refusal("control_flow", "It calls a function that is compiled already.")
+_SEED = Refusal("hoisted", "It draws the seed of a cluster's unseeded draws.")
 
 
 def cluster(unit: Unit, fences: bool) -> None:
@@ -31,6 +35,11 @@ def cluster(unit: Unit, fences: bool) -> None:
             unit.refusals.pop(output, None)
         unit.forget_facts()
     ClusterBuilder(unit, fences).build(unit.graph)
+
+
+def _is_a_tight_loop(node: Node) -> bool:
+    """Each round of a loop over a dataset is a step, as each call of a function is."""
+    return node.op in kinds.WHILES and OVER_A_DATASET not in node.attrs
 
 
 def canonical_function(subgraph: Subgraph) -> bytes:
@@ -71,9 +80,14 @@ class ClusterBuilder:
         self._refusals = unit.refusals
         self._guards = unit.guards
         self._options = unit.options
+        self._raises: dict[Node, Raises] = {}
+        self._seeds: dict[Node, list[Node]] = {}
+        """Both by call."""
 
-    def build(self, graph: Graph) -> None:
-        clustering = Clustering(graph, self._table, self._checker, self._options.policy)
+    def build(self, graph: Graph, repeats: bool = False) -> None:
+        """`repeats` says that it is inside a loop which stays on the host."""
+        clustering = Clustering(graph, self._table, self._checker, self._options.policy, repeats)
+        order_effects.messages_first(graph)
         order_effects.checks_before_updates(graph, self._importer, self._table, clustering.context)
         order_effects.reads_before_updates(graph, self._table, clustering.context)
         self._unit.initializers |= clustering.hold_back()
@@ -91,13 +105,15 @@ class ClusterBuilder:
             call.device = clustering.device(cluster.subgraph.members)
             self._unit.clusters.append(cluster)
         self._unit.unclustered.note(graph)
+        graph.nodes += [node for call in calls.values() for node in self._seeds[call]]
         encapsulate.replace_by_calls(graph, calls, self._importer)
-        graph.prune()
         self._note_calls(graph, calls)
+        add_raises(graph, {call: self._raises[call] for call in calls.values()})
+        graph.prune()
         for node in graph.nodes:
             if node.regions and (node.demanded or not user_marks.compiles_whole(node)):
                 for body in node.bodies:
-                    self.build(body)
+                    self.build(body, repeats or _is_a_tight_loop(node))
 
     def _note_calls(self, graph: Graph, calls: dict[Subgraph, Node]) -> None:
         """Keeps the analyses true for the passes that follow."""
@@ -174,6 +190,8 @@ class ClusterBuilder:
         return bool(asserts)
 
     def _cluster(self, subgraph: Subgraph, graph: Graph) -> Cluster:
+        seed = add_fresh_seed(subgraph, graph, self._unit)
+        raises = Raises(subgraph, self._unit)
         added = repairs.repair(subgraph.body, self._importer, self._inference, self._checker.rules)
         if self._fences:
             fenced = add_fences(subgraph, self._unit)
@@ -181,6 +199,8 @@ class ClusterBuilder:
         originals = subgraph.originals
         originals.update({new: originals[old] for new, old in added.items() if old in originals})
         call = encapsulate.direct_call("", subgraph)  # It is named once the clusters are settled.
+        self._seeds[call], self._raises[call] = seed, raises
+        self._refusals.update(dict.fromkeys(seed, _SEED))
         return Cluster(subgraph, graph, self._table, call, canonical_function(subgraph))
 
     def _lower(self, cluster: Cluster, clustering: Clustering, impatient: bool) -> bool:

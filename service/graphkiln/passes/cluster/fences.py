@@ -20,6 +20,7 @@ from graphkiln.passes.encapsulate import Subgraph
 from graphkiln.passes.unit import Unit
 
 _NARROW = (dtypes.FLOAT16, dtypes.BFLOAT16)
+_NARROW_INTEGERS = (dtypes.INT8, dtypes.UINT8, dtypes.INT16, dtypes.UINT16)
 _MOST_BROADCAST_AXES = 8
 _OF_OVERFLOW = Term.NON_NEGATIVE | Term.POWER
 _MOST_OPS_FUSED = 200
@@ -128,12 +129,18 @@ class _Fences:
     def _narrowed(self, terms: Term, tensor: Tensor, rule: Algebra) -> Term:
         facts = self._table.of(tensor)
         if facts.dtype in _NARROW:
-            return terms if rule in (algebra.FORWARDS, algebra.MOVES) else terms | Term.NARROW
+            return (
+                terms
+                if rule in (algebra.FORWARDS, algebra.MOVES, algebra.EXTREMUM)
+                else terms | Term.NARROW
+            )
         if facts.dtype in dtypes.INEXACT or facts.dtype == dtypes.VARIANT:
             return terms & ~Term.NARROW
         # Integer algebra is exact, but for what XLA assumes of a value that has overflowed.
         may_wrap = facts.dtype in _SIGNED and facts.source != Source.SHAPES and not facts.bounds
-        kept = Term.OVERWRITTEN | (_OF_OVERFLOW if may_wrap else Term.NONE)
+        kept = Term.OVERWRITTEN | Term.WRAPPED | (_OF_OVERFLOW if may_wrap else Term.NONE)
+        if facts.dtype in _NARROW_INTEGERS and rule not in (algebra.FORWARDS, algebra.MOVES):
+            terms |= Term.WRAPPED
         # A mask may yet be cast to a float.
         return terms & (kept | Term.MASK if tensor.node.op == "Cast" else kept)
 

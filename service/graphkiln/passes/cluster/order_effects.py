@@ -8,7 +8,7 @@ import bisect
 from collections.abc import Callable, Hashable
 
 from graphkiln import dtypes
-from graphkiln.analysis import effects
+from graphkiln.analysis import checks, deadness, effects
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.facts import FactTable
 from graphkiln.ir.graph import Graph, Node
@@ -16,6 +16,17 @@ from graphkiln.ir.serde.importer import Importer
 
 Context = Callable[[Node], Hashable]
 """Equal for nodes that run whenever the other does, so that an edge between them is harmless."""
+
+
+def messages_first(graph: Graph) -> None:
+    """An assertion waits in place of its message, which as a host op would split a cluster."""
+    messages = checks.message_nodes(graph)
+    if messages and not deadness.has_dataflow_control(graph):
+        waiting = {node: node.controls for node in messages if node.op == "Const"}
+        for node in graph.nodes:
+            node.wait_for(each for source, _ in node.inputs for each in waiting.get(source, ()))
+        for node in waiting:
+            node.controls = []
 
 
 def checks_before_updates(

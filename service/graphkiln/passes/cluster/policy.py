@@ -1,17 +1,18 @@
 """Decides which nodes of one graph go into which cluster, and why the others do not."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from graphkiln import dtypes
-from graphkiln.analysis import batch_norms, deadness, devices, effects, roots, scopes
+from graphkiln.analysis import batch_norms, checks, deadness, devices, effects, roots, scopes
 from graphkiln.analysis.compilability import RESERVE_SPACE, Compilability, Refusal
 from graphkiln.ir import kinds
-from graphkiln.ir.facts import FactTable
+from graphkiln.ir.facts import FactTable, Variable
 from graphkiln.ir.graph import Graph, Node
-from graphkiln.ir.traversal import connected
+from graphkiln.ir.traversal import connected, nested_nodes
 from graphkiln.ops import registry
+from graphkiln.passes.cluster import costs
 from graphkiln.passes.cluster.partition import partition
 
 _SMALLEST_CHEAP_CLUSTER = 4
@@ -31,6 +32,15 @@ _HANDLE_AT_EDGE = Refusal("resource", "It hands on a resource, which a cluster c
 _TOO_SMALL = Refusal(
     "too_small", "Its cluster would hold only a few cheap ops; policy=all compiles those too."
 )
+_LOSES = Refusal(
+    "too_small",
+    "Its loop stays on the host, and its cluster would cost each iteration more than it saves.",
+)
+_AHEAD = Refusal("guard", "It needs nothing of a cluster, and so can raise before one runs.")
+_NO_SEED = Refusal("control_flow", "Among Switch and Merge, its cluster could be given no seed.")
+_MAY_INITIALIZE = Refusal(
+    "resource", "It follows a check, and may give a variable its first value."
+)
 _NO_WORK = Refusal("too_small", "Its cluster would compute nothing.")
 _TANGLED = Refusal("control_flow", "A loop of the graph depends on its own result.")
 
@@ -39,12 +49,20 @@ BYSTANDERS = ("too_small", "hoisted")
 
 
 class Clustering:
-    def __init__(self, graph: Graph, table: FactTable, checker: Compilability, policy: str) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        table: FactTable,
+        checker: Compilability,
+        policy: str,
+        repeats: bool = False,
+    ) -> None:
         self._graph = graph
         self._table = table
         self._refusals = checker.refusals
         self._homes = checker.homes
-        self._for_gpu = checker.rules.for_gpu
+        self._rules = checker.rules
+        self._repeats = repeats
         self._policy = policy
         self._live = deadness.liveness(graph)
         self._needed_by = roots.needed_by_fetches(graph, self._is_harmless)
@@ -63,7 +81,14 @@ class Clustering:
         self._live = deadness.liveness(graph)
         initializers = roots.initializers(graph)
         self.refuse(initializers, _INITIALIZER)
-        self.refuse(self._preparations(), _HOISTED)
+        if self._live:
+            unseeded = (n for n in graph.nodes if any(map(self._is_unseeded, nested_nodes(n))))
+            self.refuse(unseeded, _NO_SEED)
+        if not graph.is_function:
+            self.refuse(self._first_assignments(), _MAY_INITIALIZE)
+        light = self._light_nodes()
+        self.refuse((n for n in light if n.op == "Assert" and n.origin.added), _AHEAD)
+        self.refuse(self._preparations(light), _HOISTED)
         used = [t for node in graph.nodes for t in node.inputs] + graph.results
         used += [tensor for node in graph.kept for tensor in node.outputs]
         self.refuse((t.node for t in used if t.dtype == dtypes.RESOURCE), _HANDLE_AT_EDGE)
@@ -87,7 +112,9 @@ class Clustering:
         norms = batch_norms.pairs(self._graph) if self._homes else ()
         tied = [(each, LIST_AT_EDGE) for each in _list_bundles(self._graph)]
         tied += [
-            (each, RESERVE_SPACE) for each in connected(norms) if any(map(self._for_gpu, each))
+            (each, RESERVE_SPACE)
+            for each in connected(norms)
+            if any(map(self._rules.for_gpu, each))
         ]
         while True:
             for bundle, refusal in tied:
@@ -172,8 +199,24 @@ class Clustering:
         # With shapes still open, inputs could turn out not to fit each other.
         return len(node.inputs) < 2 or all(each.is_certain for each in self._table.inputs(node))
 
-    def _preparations(self) -> set[Node]:
-        """The index and mask arithmetic that leads from the host to a check or a random draw."""
+    def _is_unseeded(self, node: Node) -> bool:
+        return bool(registry.info(node).unseeded_draw) and self._rules.is_strict(node)
+
+    def _first_assignments(self) -> Iterator[Node]:
+        """After a compiled check, an assignment reads its variable, which may have no value yet."""
+        is_checked = False
+        used: set[Variable] = set()
+        for node in self._graph.nodes:
+            is_checked |= node not in self._refusals and effects.is_check(node)
+            variables = {each.variable for each in self._table.inputs(node) if each.variable}
+            assigns = any(each.op == "AssignVariableOp" for each in nested_nodes(node))
+            if is_checked and assigns and not used.issuperset(variables):
+                yield node
+            elif node.op != "VarIsInitializedOp":
+                used |= variables
+
+    def _light_nodes(self) -> set[Node]:
+        """The index and mask arithmetic that needs only what the host has."""
         light: set[Node] = set()
         for node in self._graph.nodes:
             exact = not any(dtype in dtypes.FLOATS for dtype in node.dtypes)
@@ -189,6 +232,10 @@ class Clustering:
                 and all(each in light or each in self._refusals for each in node.predecessors())
             ):
                 light.add(node)
+        return light
+
+    def _preparations(self, light: set[Node]) -> set[Node]:
+        """Those that lead to a check or a random draw on the host."""
         wanted: set[Node] = set()
         for node in reversed(self._graph.nodes):
             splits = node in self._refusals and (
@@ -202,18 +249,25 @@ class Clustering:
         working = [node for node in group if node.op not in kinds.PLUMBING]
         if any(node.demanded for node in working):
             return None
-        if all(node.op == "AssignVariableOp" for node in working):
+        if all(node.op in ("AssignVariableOp", "Assert") for node in working):
             return _NO_WORK
         # Only XLA gives the numbers that its semantics promise for a random op.
-        needed = any(registry.is_heavy(n) or registry.info(n).random for n in working)
-        if self._policy == "fast" and not needed and len(working) < _SMALLEST_CHEAP_CLUSTER:
-            return _TOO_SMALL
-        return None
+        inner = (each for node in working for each in nested_nodes(node))
+        if self._policy != "fast" or any(
+            registry.info(each).random and not self._rules.is_strict(each) for each in inner
+        ):
+            return None
+        liveness = self._live.get(group[0])
+        if self._repeats or (liveness and liveness.frame):
+            return None if costs.pays_for_its_launch(group, self._table) else _LOSES
+        return _TOO_SMALL if _is_slight(group) else None
 
 
 def _is_slight(group: list[Node]) -> bool:
     working = [node for node in group if node.op not in kinds.PLUMBING]
-    return len(working) < _SMALLEST_CHEAP_CLUSTER and not any(map(registry.is_heavy, working))
+    return len(working) < _SMALLEST_CHEAP_CLUSTER and not any(
+        registry.is_heavy(node) and not checks.is_lazy_assert(node) for node in working
+    )
 
 
 def blocking_ancestry(graph: Graph) -> dict[Node, roots.Label]:

@@ -1,4 +1,4 @@
-"""Puts a host check before each op whose XLA kernel would not raise where TensorFlow's does."""
+"""Puts a check before each op whose XLA kernel would not raise where TensorFlow's does."""
 
 from graphkiln import dtypes
 from graphkiln.analysis.effects import Frontiers
