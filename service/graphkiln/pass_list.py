@@ -219,7 +219,7 @@ def steps_of(form: str, written: Sequence[str]) -> list[Step]:
     return steps
 
 
-def compiles_loops_whole(steps: Sequence[Step]) -> bool:
+def compiles_checks(steps: Sequence[Step]) -> bool:
     """Whether clusters may take checks and unseeded draws, which only `cluster` provides for."""
     names = {step.name for step in steps}
     return "cluster" in names and names.isdisjoint(_LEAVE_CHECKS_ON_THE_HOST)

@@ -19,7 +19,7 @@ from graphkiln.ir.serde.files import Input, read_input
 from graphkiln.ir.serde.importer import Importer
 from graphkiln.lowering import Lowered, LoweringCache
 from graphkiln.options import Options
-from graphkiln.pass_list import PASSES, Step
+from graphkiln.pass_list import PASSES, Step, compiles_checks
 from graphkiln.passes.manager import PassManager
 from graphkiln.passes.prepare.select import Selection, select
 from graphkiln.passes.unit import Unit
@@ -143,6 +143,7 @@ def rewrite(
         unit.cache, unit.progress, unit.refuted = cache, progress, refuted or {}
         manager = PassManager(unit)
     steps = options.steps()
+    unit.compiles_checks = compiles_checks(steps)
     drawn_after = steps_before_drawing(steps)
     drawing = marked = None
     run(steps[:drawn_after])

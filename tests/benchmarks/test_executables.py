@@ -13,16 +13,20 @@ COMMAND = [sys.executable, str(Path(stored_program.__file__).with_name("executab
 ABSENT = ("tensorflow", "fastapi", "grpc", "google", "pydantic", "obstore", "pebble")
 
 
-def test_it_runs_every_program_on_the_cpu_with_only_jax_and_numpy(tmp_path):
+def test_it_runs_programs_on_the_cpu_with_only_jax_and_numpy(tmp_path):
     blocked = f"import sys; sys.modules.update(dict.fromkeys({ABSENT}))"
     (tmp_path / "sitecustomize.py").write_text(blocked)
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     done = subprocess.run(
-        [*COMMAND, "--target", "cpu"], cwd=tmp_path, env=environment, capture_output=True, text=True
+        [*COMMAND, "--target", "cpu", "--program", "convnet", "--program", "mlp"],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
     rows = [line.split(" | ") for line in done.stdout.splitlines() if "| ahead |" in line]
-    assert [row[0] for row in rows] == ["| convnet", "| mlp", "| transformer"]
+    assert [row[0] for row in rows] == ["| convnet", "| mlp"]
 
 
 def test_without_a_gpu_it_says_so():

@@ -100,6 +100,9 @@ class Batch:
             computed = executable(*(arguments[slot.index] for slot in lowered.binding.parameters))
             for slot, value in zip(lowered.binding.outputs, computed, strict=True):
                 named = cluster.results if slot.kind == "result" else cluster.arguments
+                if "/flag/" in named[slot.index].name:
+                    assert not value.any(), "A check failed that TensorFlow's passed."
+                    continue
                 values, position = places[named[slot.index].name]
                 values[position] = value
         return outcome

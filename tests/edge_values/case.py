@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 nan, inf = float("nan"), float("inf")
 f16, bf16, f32, f64 = "float16", "bfloat16", "float32", "float64"
@@ -56,7 +57,7 @@ class Case:
                 return next(remaining)
             return tf.constant(x.value if isinstance(x, Constant) else x)
 
-        make = getattr(tf.raw_ops, self.op)
+        make = getattr(gen_xla_ops if self.op.startswith("Xla") else tf.raw_ops, self.op)
         names = list(inspect.signature(make).parameters)[: len(self.inputs)]
         made = make(**dict(zip(names, map(tensor, self.inputs), strict=True)), **self.attrs)
         results = [] if isinstance(made, tf.Operation) else tf.nest.flatten(made)

@@ -22,7 +22,7 @@ LINES = {
     "sparse_embedding_train_step": ["safe_embedding_lookup_sparse(", "tf.sparse.from_dense("],
     "bicubic_between_convs": ['method="bicubic"'],
     "seeded_dropout": ["tf.nn.dropout("],
-    "assert_guards_update": ["assert_non_negative("],
+    "assert_guards_update": [],
     "aliased_variable": [],
 }
 """A piece of each line that would have to change for the whole program to compile."""

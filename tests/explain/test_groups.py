@@ -168,7 +168,7 @@ def test_an_op_in_a_loop_answers_for_the_loop_and_its_lists():
             trail = trail.write(i, x)
         return trail.stack()
 
-    report = report_of(step, X)
+    report = report_of(step, X, policy="all")
     (printing,) = roots(report)
     assert "tf.print" in line(printing)
     assert printing.crossing_bytes == 5 * 4 * 128

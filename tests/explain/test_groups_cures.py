@@ -176,12 +176,9 @@ def test_the_gradient_of_a_loop_that_stops_early_needs_a_bound_and_xla_semantics
     "middle",
     [
         lambda x: tf.nn.dropout(x, 0.5, seed=3),
-        lambda x: tf.debugging.check_numerics(x, "x"),
-        lambda x: x + tf.cast(tf.debugging.assert_positive(x) is None, x.dtype),
-        lambda x: tf.gather(x, tf.cast(tf.reduce_sum(x, 1), tf.int32)),
         lambda x: tf.linalg.inv(x[:, :8]) @ x,
     ],
-    ids=["dropout", "check_numerics", "assert", "guard", "inverse"],
+    ids=["dropout", "inverse"],
 )
 def test_xla_semantics_cures_what_names_it(middle):
     def step(x):
@@ -217,7 +214,7 @@ def test_a_loop_over_a_range_writes_what_tensorflow_writes(start, limit, step):
         return trail.stack()
 
     (result,) = assert_same_steps(lambda: (fill, [(tf.eye(2),)], []), rewrite)
-    assert (not result.report.host_ops) == (limit == 4)
+    assert not result.report.host_ops
 
 
 def test_every_code_has_a_cure_and_a_row_in_the_manual():

@@ -163,9 +163,9 @@ def test_work_that_is_hidden_in_a_dataset_is_not_called_settled():
     assert not any("Nothing needs changing" in each for each in cures)
 
 
-def test_a_sparse_update_is_in_the_cluster():
+def test_a_sparse_update_is_in_the_cluster_and_in_place():
     def build():
-        table = tf.Variable(normal(50, 4))
+        table = tf.Variable(normal(50_000, 4))
 
         def step(ids):
             with tf.GradientTape() as tape:
@@ -174,10 +174,11 @@ def test_a_sparse_update_is_in_the_cluster():
             table.scatter_sub(tf.IndexedSlices(0.1 * rows.values, rows.indices))
             return loss
 
-        return step, [(tf.constant(ids),) for ids in ([1, 1, 7], [3, 50, 0], [4, 5, 6])], [table]
+        return step, [(tf.constant(ids),) for ids in ([1, 1, 7], [3, 50_000, 0], [4, 5, 6])], [table]
 
     ours, _ = assert_steps_agree(build, rewritten)
     assert {each.code for each in ours.results[0].report.host_ops} <= {"guard", "hoisted"}
+    assert [each.in_place for each in ours.results[0].report.clusters] == [True]
 
 
 def looking_up(size, depth):

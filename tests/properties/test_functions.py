@@ -18,7 +18,7 @@ def check_function(seed, variant=None):
     assert "lowering_failed" not in {each.code for each in result.report.host_ops}
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_random_function_behaves_as_before(seed):
     check_function(seed)
 

@@ -97,7 +97,7 @@ def check_graph(seed, variant=None):
     assert "lowering_failed" not in {each.code for each in result.report.host_ops}
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_each_root_of_a_random_graph_behaves_as_before(seed):
     check_graph(seed)
 

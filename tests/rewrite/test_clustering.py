@@ -231,7 +231,7 @@ def test_a_long_chain_needs_no_recursion():
 def test_the_fast_policy_leaves_slow_kinds_of_op_to_tensorflows_cpu_kernels():
     def build():
         images = v1.placeholder(tf.float32, [8, 32, 32, 4])
-        tf.nn.depthwise_conv2d(images, np.ones((3, 3, 4, 1), np.float32), [1] * 4, "SAME", name="y")
+        tf.nn.depthwise_conv2d(images, np.ones((3, 3, 4, 2), np.float32), [1] * 4, "SAME", name="y")
 
     graph = graph_of(build)
     assert reasons(rewritten(graph, policy="fast")) == {"y": "slower"}

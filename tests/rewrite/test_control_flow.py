@@ -89,17 +89,19 @@ def test_a_tensor_list_compiles_when_its_indices_are_proven():
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_tensor_list_that_may_overflow_behaves_as_in_tensorflow(dynamic):
-    assert "TensorListSetItem" in host_ops(checked(writing_loop(2, dynamic), [X, 1], [X, 4]))
+    left = host_ops(checked(writing_loop(2, dynamic), [X, 1], [X, 4]))
+    assert ("TensorListSetItem" in left) == dynamic
 
 
-def test_an_index_compiles_in_a_loop_only_when_it_is_proven():
+def test_an_index_in_a_loop_is_checked_only_when_it_is_not_proven():
     def summing(limit):
         return lambda x: tf.while_loop(
             lambda i, _: i < limit, lambda i, total: (i + 1, total + x[i]), (0, tf.zeros(2))
         )[1]
 
-    assert host_ops(checked(summing(2), [X])) == set()
-    assert "Assert" in host_ops(checked(summing(3), [X]))
+    proven, unproven = checked(summing(2), [X]), checked(summing(3), [X])
+    assert host_ops(proven) == host_ops(unproven) == set()
+    assert (b"Assert" in proven.graph, b"Assert" in unproven.graph) == (False, True)
 
 
 @pytest.mark.parametrize("sequences", [False, True])

@@ -158,7 +158,7 @@ def test_each_op_meets_the_kernels_and_costs_of_its_own_device():
             with tf.device(f"/{kind}:0"):
                 kernel = np.ones((3, 3, 8, 1), np.int32)
                 tf.nn.conv2d(counts, kernel, 1, "SAME", name=f"integers_{kind}")
-                kernel = np.ones((3, 3, 4, 1), np.float32)
+                kernel = np.ones((3, 3, 4, 2), np.float32)
                 tf.nn.depthwise_conv2d(images, kernel, [1] * 4, "SAME", name=f"depthwise_{kind}")
 
     result = rewritten(graph_of(build), policy="fast", targets=BOTH)

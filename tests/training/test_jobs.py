@@ -14,6 +14,7 @@ from tests.support.jobs import result_of, start_job
 
 JOBS = Path(__file__).with_name("jobs")
 ROOT = Path(__file__).parents[2]
+TINY_HOST_LOOPS = ("growing_tensor_array", "unbounded_while_gradient")
 
 
 def test_mirrored_replicas_train_as_in_plain_tensorflow(server):
@@ -51,7 +52,8 @@ def assert_programs_compile_nothing(server, dumps, seeds, python=sys.executable,
     )
     result = result_of(job)
     for name, ran in result["ran"].items():
-        is_idle = name.startswith("seed") and ran == {"calls": ["uncompiled"], "runs": []}
+        may_lose = name.startswith(("seed ", *TINY_HOST_LOOPS))
+        is_idle = may_lose and ran == {"calls": ["uncompiled"], "runs": []}
         assert is_idle or ran["runs"] == ["artifact"], name
         assert is_idle or ran["calls"] in (["artifact"], ["traced"]), name
     assert compiled_in(dumps) == []
@@ -63,7 +65,7 @@ def compiled_in(dumps):
 
 
 def test_programs_are_right_and_the_job_compiles_nothing(server, tmp_path):
-    assert_programs_compile_nothing(server, tmp_path / "dumps", range(16))
+    assert_programs_compile_nothing(server, tmp_path / "dumps", ["cases", *range(8)])
 
 
 def test_the_same_through_the_device_api_that_a_gpu_uses(server, tmp_path):

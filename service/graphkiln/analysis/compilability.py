@@ -15,7 +15,6 @@ from graphkiln.ops.records import OTHER_NUMBERS, Action, Rule
 from graphkiln.ops.registry import LOWERED
 from graphkiln.ops.sizes import ShapeCheck, may_hold
 from graphkiln.options import Options
-from graphkiln.pass_list import compiles_loops_whole
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge import definitions
 
@@ -45,10 +44,12 @@ def is_strict(node: Node, options: Options) -> bool:
 class Rules:
     """Finds the rules that apply to a node under a request's options."""
 
-    def __init__(self, inference: Inference, options: Options) -> None:
+    def __init__(
+        self, inference: Inference, options: Options, compiles_checks: bool = False
+    ) -> None:
         self._table = inference.table
         self._options = options
-        self.compiles_checks = compiles_loops_whole(options.steps())
+        self.compiles_checks = compiles_checks
         self._kinds: dict[placement.Device, list[str]] = {}
 
     def target_kinds(self, node: Node) -> list[str]:
@@ -83,13 +84,15 @@ class Rules:
 
 
 class Compilability:
-    def __init__(self, inference: Inference, options: Options, homes: Homes | None) -> None:
+    def __init__(
+        self, inference: Inference, options: Options, homes: Homes | None, compiles_checks: bool
+    ) -> None:
         """`homes` is None unless a GPU is among the targets."""
         self.homes = homes
         self._inference = inference
         self._table = inference.table
         self._options = options
-        self.rules = Rules(inference, options)
+        self.rules = Rules(inference, options, compiles_checks)
         self.refusals: dict[Node, Refusal] = {}
         self._checked: set[Node] = set()
 

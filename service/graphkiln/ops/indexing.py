@@ -267,6 +267,7 @@ OPS = (
         _SCATTERS_POINTS,
         algebra=algebra.SCATTERS,
         idle_operand=nothing_to_add,
+        scatters=True,
         shape_check=_points_fit,
     ),
     OpInfo(
@@ -276,6 +277,7 @@ OPS = (
         algebra=algebra.SCATTERS,
         shape_check=_points_fit,
         idle_operand=_present_points,
+        scatters=True,
         flops=0,
     ),
     OpInfo(
@@ -291,6 +293,7 @@ OPS = (
         [UNCHECKED_ON_A_GPU, _CHECKED_INDICES],
         shape_check=_rows_fit,
         idle_operand=nothing_to_add,
+        scatters=True,
     ),
     OpInfo(
         "ResourceScatterMul",
@@ -298,6 +301,7 @@ OPS = (
         [UNCHECKED_ON_A_GPU, _CHECKED_INDICES],
         shape_check=_rows_fit,
         idle_operand=lambda build, node: like(build, node.inputs[-1], 1),
+        scatters=True,
     ),
     OpInfo(
         "ResourceScatterUpdate",
@@ -305,6 +309,7 @@ OPS = (
         [UNCHECKED_ON_A_GPU, _CHECKED_INDICES],
         shape_check=_rows_fit,
         idle_operand=_present_rows,
+        scatters=True,
         flops=0,
     ),
     OpInfo(
@@ -313,6 +318,7 @@ OPS = (
         [host(OTHER_NAN, floats), _CHECKED_INDICES],
         shape_check=_rows_fit,
         idle_operand=_present_rows,
+        scatters=True,
     ),
     OpInfo("ResourceScatterDiv", UNTESTED, [host(BY_ZERO)]),
     OpInfo(
@@ -329,7 +335,7 @@ OPS = (
     OpInfo(
         "TensorStridedSliceUpdate", COMPLEX, _ASSIGNS_A_SLICE, algebra=algebra.OVERWRITES, flops=0
     ),
-    OpInfo("ResourceStridedSliceAssign", REAL, _ASSIGNS_A_SLICE, flops=0),
+    OpInfo("ResourceStridedSliceAssign", REAL, _ASSIGNS_A_SLICE, scatters=True, flops=0),
     OpInfo(
         "OneHot",
         REAL,

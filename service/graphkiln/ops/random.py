@@ -155,10 +155,9 @@ OPS = (
     ),
     replace(
         _stateless(
-            "StatelessRandomUniformInt StatelessRandomUniformIntV2",
-            distributions.bounded_integers,
-            replace(_RANGE, repair=_drawn(distributions.bounded_integers).repair),
+            "StatelessRandomUniformInt StatelessRandomUniformIntV2", distributions.bounded_integers
         ),
+        rules=(_ODD_SEED, replace(_RANGE, repair=_drawn(distributions.bounded_integers).repair)),
         shape_check=_range_is_scalar,
         bounds=_within_range,
     ),

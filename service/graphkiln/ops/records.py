@@ -175,6 +175,8 @@ class OpInfo:
     spares_variables: bool = False
     """It is stateful, but never touches a variable."""
     undoes_itself: bool = False
+    scatters: bool = False
+    """It changes only a part of its first input."""
 
     # For the report.
     flops: float | FlopCount = 1

@@ -48,6 +48,8 @@ class Unit:
     options: Options
     progress: Callable[[str], None] = lambda stage: None
     cache: LoweringCache | None = None
+    compiles_checks: bool = False
+    """Whether its clusters may hold checks and unseeded draws, which XLA alone would get wrong."""
     clusters: list[Cluster] = field(default_factory=list)
     lowered: dict[Hashable, Lowered] = field(default_factory=dict)
     """By function, specs and constant values."""
@@ -79,7 +81,7 @@ class Unit:
         if placement.has_gpu(self.options.targets):
             devices.place(self.graph, placement.Device.parse(self.options.device))
             homes = devices.Homes(self.graph)
-        checker = Compilability(self.inference, self.options, homes)
+        checker = Compilability(self.inference, self.options, homes, self.compiles_checks)
         checker.refusals = self.refusals
         checker.check(self.graph)
         return checker

@@ -4,15 +4,17 @@ import json
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from graphkiln.compiler.builds import Flags, cautious_flags
 from graphkiln.compiler.targets import CPU
 from graphkiln.entries import builders
 from graphkiln.errors import KilnError, how_it_ended
 from graphkiln.proofs.outcomes import PROVEN, RECOMPILED, REFUTED, UNTESTED, Verdict
-from graphkiln.proofs.plans import Plan
 from graphkiln_client.v1 import report_pb2
+
+if TYPE_CHECKING:
+    from graphkiln.proofs.plans import Plan
 
 T = TypeVar("T")
 
@@ -42,6 +44,9 @@ class Proved(NamedTuple, Generic[T]):
 def compile_and_prove(
     subject: Subject, make: Callable[[Flags], T], serialized: Callable[[T], bytes]
 ) -> Proved[T]:
+    # Only a worker needs it, and it would add a second to the start of every command.
+    from graphkiln.proofs.plans import Plan
+
     if subject.obstacle:
         return Proved(make(()), Verdict(UNTESTED, subject.obstacle))
     plan = Plan(subject.function, subject.binding)
@@ -66,7 +71,7 @@ def compile_and_prove(
 
 def _attempt(
     subject: Subject,
-    plan: Plan,
+    plan: "Plan",
     make: Callable[[Flags], T],
     flags: Flags,
     serialized: Callable[[T], bytes],

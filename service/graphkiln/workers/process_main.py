@@ -21,7 +21,7 @@ from graphkiln.tasks.failures import describe
 from graphkiln.tasks.task import Task
 
 TASK_MODULES = tuple(f"graphkiln.tasks.{each}" for each in ("compile", "inspect", "rewrite"))
-COMPILER_MODULES = ("graphkiln.compiler.xla", *TASK_MODULES)
+COMPILER_MODULES = ("graphkiln.compiler.xla", "graphkiln.proofs.plans", *TASK_MODULES)
 """What a warm worker has already imported, if it only compiles and so needs no TensorFlow."""
 ALL_MODULES = ("graphkiln.rewrite", *COMPILER_MODULES, *STEP_MODULES)
 LOG_FORMAT_VARIABLE = "GRAPHKILN_LOG_FORMAT"

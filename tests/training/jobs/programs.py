@@ -1,6 +1,7 @@
 """Runs many programs beside plain TensorFlow, with the default options. It prints how each ran.
 
-Its arguments are the seeds of the random ones. Any difference in a result ends it.
+Its arguments are the seeds of the random ones, and `cases` for those of ../shared.
+ Any difference in a result ends it.
 """
 
 import faulthandler
@@ -69,6 +70,21 @@ def gradient():
     return function
 
 
+def sampler():
+    def build():
+        generator = tf.random.Generator.from_seed(1)
+
+        def walk(x):
+            for i in tf.range(5):
+                x = tf.tanh(x @ X[:3]) + generator.normal([6, 3]) * tf.gather(X, i)
+                x = tf.debugging.check_numerics(x, "walk")
+            return x
+
+        return walk, [(tf.constant(X),), (tf.constant(X) * np.nan,)], []
+
+    return assert_steps_agree(build, kiln.function)[0]
+
+
 def in_place():
     state = tf.Variable(tf.zeros([32 << 20]))
     function = kiln.function(lambda x: [state.assign(tf.sin(state) * 2 + x * x), None][1])
@@ -94,11 +110,12 @@ def fit():
 
 
 def programs():
-    for name, build in shared.cases().CASES.items() if shared.SHARED.is_dir() else ():
+    wants_cases = "cases" in sys.argv and shared.SHARED.is_dir()
+    for name, build in shared.cases().CASES.items() if wants_cases else ():
         yield name, lambda build=build: assert_steps_agree(build, kiln.function)[0]
-    for seed in sys.argv[1:]:
+    for seed in filter(str.isdigit, sys.argv[1:]):
         yield f"seed {seed}", lambda seed=seed: random_function(int(seed))
-    yield from ((each.__name__, each) for each in (open_shapes, gradient, in_place, fit))
+    yield from ((each.__name__, each) for each in (open_shapes, gradient, sampler, in_place, fit))
 
 
 warnings.simplefilter("error", kiln.KilnWarning)
