@@ -27,12 +27,13 @@ def test_a_cache_that_is_updated_with_xlas_own_op():
     assert_whole(assert_same(decode, normal(4)))
 
 
+@pytest.mark.parametrize("batch", [(), (2,)])
 @pytest.mark.parametrize("transposed", [False, True])
-def test_a_product_takes_the_transpose_of_a_tied_embedding_into_itself(transposed):
+def test_a_product_takes_the_transpose_of_a_tied_embedding_into_itself(batch, transposed):
     def logits(x, embedding):
         return tf.matmul(x, tf.transpose(embedding), transpose_b=transposed)
 
-    (result,) = assert_same(logits, normal(2, 1, 5), normal(5, 5)).results
+    (result,) = assert_same(logits, normal(*batch, 1, 5), normal(5, 5)).results
     assert b"Transpose" not in result.programs[0].function
 
 
@@ -57,7 +58,17 @@ def switched(x, w):
     return tf.switch_case(index, [lambda: tf.tanh(x @ w), lambda: tf.exp(x) * w, lambda: x @ w])
 
 
-@pytest.mark.parametrize("model", [nested, switched])
+def looped(x, w):
+    is_large = tf.reduce_max(x) > 2
+
+    def step(i, x):
+        x = tf.cond(i % 2 == 0, lambda: tf.tanh(x @ w), lambda: x * tf.sin(x))
+        return i + 1, tf.cond(is_large, lambda: tf.cos(x * x), lambda: x)
+
+    return tf.while_loop(lambda i, _: i < 4, step, (0, x), maximum_iterations=4)[1]
+
+
+@pytest.mark.parametrize("model", [nested, switched, looped])
 def test_the_gradient_of_a_branch(model):
     w = tf.Variable(normal(3, 3))
     model = tf.autograph.to_graph(model)
@@ -174,7 +185,11 @@ def test_a_sparse_update_is_in_the_cluster_and_in_place():
             table.scatter_sub(tf.IndexedSlices(0.1 * rows.values, rows.indices))
             return loss
 
-        return step, [(tf.constant(ids),) for ids in ([1, 1, 7], [3, 50_000, 0], [4, 5, 6])], [table]
+        return (
+            step,
+            [(tf.constant(ids),) for ids in ([1, 1, 7], [3, 50_000, 0], [4, 5, 6])],
+            [table],
+        )
 
     ours, _ = assert_steps_agree(build, rewritten)
     assert {each.code for each in ours.results[0].report.host_ops} <= {"guard", "hoisted"}

@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from graphkiln.cli.backends import open_backend
 from graphkiln.cli.progress import showing_progress
 from graphkiln.cli.request import Request, label_of
-from graphkiln.saved_model.stack_traces import traces_file, with_traces
 from graphkiln_client.v1 import kiln_pb2
 
 
@@ -23,13 +23,19 @@ class Finished:
 @contextlib.contextmanager
 def compiled(request: Request, gpu: str = "") -> Iterator[Finished]:
     """Compiles here or on the request's server, showing progress. Raises a KilnError on failure."""
-    has_traces = (
-        request.options.input_format == "saved_model" and traces_file(request.file).is_file()
-    )
-    source = with_traces(request.file) if has_traces else request.file
+    source = _source(request)
     with open_backend(request.server) as backend:
         with showing_progress() as progress:
             compilation = backend.compile(
                 source, request.options, label_of(request.file), progress, gpu
             )
         yield Finished(compilation, backend.read_blob(compilation.graph_digest), backend.read_blob)
+
+
+def _source(request: Request) -> Path | bytes:
+    if request.options.input_format != "saved_model":
+        return request.file
+    # It reads graphs, which would add a second to the start of every command.
+    from graphkiln.saved_model.stack_traces import traces_file, with_traces
+
+    return with_traces(request.file) if traces_file(request.file).is_file() else request.file

@@ -1,6 +1,7 @@
 """`graphkiln rewrite-model`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,11 +12,12 @@ from graphkiln.cli.server_flags import Server, server_option
 from graphkiln.cli.summary import placement
 from graphkiln.errors import JobError
 from graphkiln.options import Options
-from graphkiln.saved_model.requests import Part
-from graphkiln.saved_model.rewrite import rewrite_saved_model
 from graphkiln.service.plans import LONGEST_LABEL
 from graphkiln_client._shared.wording import printable
 from graphkiln_client.v1.report_pb2 import Report
+
+if TYPE_CHECKING:
+    from graphkiln.saved_model.requests import Part
 
 
 @click.command("rewrite-model")
@@ -39,6 +41,9 @@ def rewrite_model(
 
     MODEL is its directory. Stock TensorFlow loads the result, which is for inference.
     """
+    # It reads graphs, which would add a second to the start of every command.
+    from graphkiln.saved_model.rewrite import rewrite_saved_model
+
     with open_backend(server) as backend, showing_progress() as progress:
 
         def send(name: str, content: bytes, options: Options) -> tuple[bytes, Report]:
@@ -61,5 +66,5 @@ def rewrite_model(
         click.echo("Warning: nothing was clustered, so the model is only a copy.", err=True)
 
 
-def _outcome(part: Part) -> str:
+def _outcome(part: "Part") -> str:
     return f"unchanged, since {part.refusal}" if part.report is None else placement(part.report)

@@ -45,15 +45,16 @@ def add_output(node: Node, results: dict[Graph, Tensor], table: FactTable) -> Te
     return node.outputs[-1]
 
 
-def keep_only(branch: Node, arguments: Sequence[int], outputs: Sequence[int]) -> None:
+def keep_only(node: Node, arguments: Sequence[int], outputs: Sequence[int]) -> None:
     """By position. The caller renumbers what reads its outputs."""
-    branch.inputs = [branch.inputs[0], *(branch.inputs[1 + each] for each in arguments)]
-    drop_attrs(branch, "_read_only_resource_inputs")
-    for body in branch.bodies:
-        dropped = set(body.args).difference(body.args[each] for each in arguments)
-        body.nodes = [node for node in body.nodes if node not in dropped]
-        body.args = [arg for arg in body.args if arg not in dropped]
+    given = passed(node)
+    node.inputs = [*node.inputs[: len(node.inputs) - len(given)], *(given[i] for i in arguments)]
+    drop_attrs(node, "_read_only_resource_inputs", "_num_original_outputs")
+    for body in returning(node):
         body.results = [body.results[each] for each in outputs]
+    for body in node.bodies:
+        body.args = [body.args[each] for each in arguments]
+        body.prune()
 
 
 def retype(node: Node, importer: Importer) -> None:

@@ -53,8 +53,9 @@ def _matrices_fit(sizes: Sizes) -> Iterator[Holds]:
 
 
 def _absorb_transposes(build: Builder, node: Node) -> list[Tensor]:
-    """XLA would copy a matrix that is broadcast, such as a tied embedding, in each iteration."""
-    for position, flag in enumerate(("adj_x", "adj_y")):
+    """Beside a single row, XLA would copy the matrix each time, as for a tied embedding."""
+    flags = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
+    for position, flag in enumerate(flags):
         source = node.inputs[position].node
         order = build.facts(source.inputs[1]) if source.op == "Transpose" else None
         if order and order.proven and order.value and order.value.array.tolist() == [1, 0]:
@@ -115,7 +116,14 @@ OPS = (
         faster_on_cpu=repair(_absorb_transposes, "", floats),
         flops=_product,
     ),
-    OpInfo("MatMul", COMPLEX, algebra=algebra.CONTRACTION, heavy=True, flops=_product),
+    OpInfo(
+        "MatMul",
+        COMPLEX,
+        algebra=algebra.CONTRACTION,
+        heavy=True,
+        faster_on_cpu=repair(_absorb_transposes, "", floats),
+        flops=_product,
+    ),
     OpInfo("SparseMatMul", REAL, heavy=True, flops=_product),
     OpInfo(
         "Einsum",

@@ -32,6 +32,7 @@ _FEWEST_SHARDED_CYCLES = 200_000
 _MOST_COMPARISONS = 2**22
 _STATE_SIZE = 3
 _MOST_TRUNCATED_QUICKLY = 1024
+"""A cluster draws five candidates for each, where the kernel stops at the first that passes."""
 
 
 def _has(facts: Facts, shape: tuple[int, ...]) -> bool:
