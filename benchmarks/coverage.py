@@ -91,6 +91,7 @@ def our_choice(entry: dict[str, Any], policy: str, one_run: bool = False) -> Cho
         unit.refusals[root] = Refusal("feed", "It stands for the session.")
         graph.nodes.append(root)
         graph.kept = [root]
+    unit.compiles_checks = True
     manager = PassManager(unit)
     for step in options.steps():
         manager.run(step)
@@ -102,8 +103,8 @@ def our_choice(entry: dict[str, Any], policy: str, one_run: bool = False) -> Cho
             for body in () if node in skipped else node.bodies:
                 yield from within(body.nodes, skipped)
 
-    members = [within(each.cluster.subgraph.members, set()) for each in unit.placed]
-    host = within(unit.graph.nodes, {each.call for each in unit.placed})
+    members = [within(each.subgraph.members, set()) for each in unit.clusters]
+    host = within(unit.graph.nodes, {each.call for each in unit.clusters})
     return Choice(
         [{node.attr(TAG) for node in each} for each in members],
         {n.attr(TAG): unit.refusals[n].code if n in unit.refusals else "" for n in host},
