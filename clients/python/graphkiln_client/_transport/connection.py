@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import grpc
 
 from graphkiln_client._errors import KilnError, ServiceUnavailable
+from graphkiln_client._transport.channels import Channel, Channels
 from graphkiln_client._transport.endpoint import Endpoint
-from graphkiln_client.v1.kiln_pb2_grpc import KilnStub
 
 _Result = TypeVar("_Result")
 
@@ -22,13 +22,6 @@ _RETRY_PAUSES = (0.05, 0.15, 0.3, 0.6, 0.9)
 _SECONDS_BETWEEN_PROBES = 2.0
 _PROBE_SECONDS = 8.0
 _SHORTEST_PAUSE = 0.05
-_CHANNEL_OPTIONS = (
-    ("grpc.max_receive_message_length", -1),
-    # With gRPC's own backoff, every retry would fail on the first refused connection.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 500),
-    ("grpc.use_local_subchannel_pool", 1),
-)
 # The global generator may be seeded by the job: alike in a whole fleet, and not ours to advance.
 _jitter = random.SystemRandom()
 
@@ -73,15 +66,10 @@ class Connection:
         self._endpoint = endpoint
         self._server = endpoint.server
         self._metadata = [("authorization", f"Bearer {endpoint.token}")] if endpoint.token else []
-        self._lock = threading.Lock()
-        self._opened: tuple[grpc.Channel, KilnStub] | None = None
-        self._closed = False
+        self._channels = Channels(endpoint)
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            if self._opened is not None:
-                self._opened[0].close()
+        self._channels.close()
 
     def retrying(self, operation: Operation, attempt: Callable[[], _Result]) -> _Result:
         pauses = iter(_RETRY_PAUSES)
@@ -107,44 +95,42 @@ class Connection:
 
     def ask(self, operation: Operation, method: str, request: object) -> Any:
         """Calls a method that has one answer."""
-        with self._calling(operation, lambda stub: getattr(stub, method).future, request) as call:
+        with (
+            self._channels.current() as channel,
+            self._calling(
+                operation, channel, getattr(channel.stub, method).future, request
+            ) as call,
+        ):
             return call.result()
 
     def stream(self, operation: Operation, method: str, request: object) -> list[Any]:
         """Calls a method that has a stream of answers."""
-        with self._calling(operation, lambda stub: getattr(stub, method), request) as call:
+        with (
+            self._channels.current() as channel,
+            self._calling(operation, channel, getattr(channel.stub, method), request) as call,
+        ):
             return list(call)
 
     def _pause(self, operation: Operation, seconds: float) -> None:
         end = time.monotonic() + seconds
         while time.monotonic() < end:
-            if operation.cancelled or self._closed:
+            if operation.cancelled or self._channels.is_closed:
                 raise KilnError("The request was cancelled.", "CANCELLED")
             time.sleep(_SHORTEST_PAUSE)
 
-    def _open(self) -> tuple[grpc.Channel, KilnStub]:
-        with self._lock:
-            if self._closed:
-                raise KilnError("The client is closed.", "CANCELLED")
-            if self._opened is None:
-                channel = _channel_to(self._endpoint)
-                self._opened = channel, KilnStub(channel)
-            return self._opened
-
     @contextlib.contextmanager
     def _calling(
-        self, operation: Operation, method: Callable[[KilnStub], Any], request: object
+        self, operation: Operation, channel: Channel, method: Callable[..., Any], request: object
     ) -> Iterator[Any]:
-        channel, stub = self._open()
         left = operation.seconds_left
         timeout = None if math.isinf(left) else max(left, 0)
-        call = method(stub)(request, timeout=timeout, metadata=self._metadata)
+        call = method(request, timeout=timeout, metadata=self._metadata)
         operation.on_cancel(call.cancel)
         ended, silent = threading.Event(), threading.Event()
 
         def cancel_if_silent() -> None:
             while not ended.wait(_SECONDS_BETWEEN_PROBES):
-                if not _answers(channel):
+                if not _answers(channel.grpc):
                     silent.set()
                     call.cancel()
                     return
@@ -153,12 +139,19 @@ class Connection:
             threading.Thread(target=cancel_if_silent, name="graphkiln-probe", daemon=True).start()
         try:
             yield call
+            channel.has_answered = True
         except (grpc.RpcError, grpc.FutureCancelledError) as error:
-            if operation.cancelled or self._closed:
+            if operation.cancelled or self._channels.is_closed:
                 raise KilnError("The request was cancelled.", "CANCELLED") from None
             if silent.is_set():
-                raise ServiceUnavailable(self._unavailable("it does not answer.")) from None
-            raise self._error_of(call, operation) from error
+                self._channels.retire(channel)
+                # An old connection may have gone with its node, or with its entry in a NAT.
+                kind = _Transient if channel.has_answered else ServiceUnavailable
+                raise kind(self._unavailable("it does not answer.")) from None
+            failure = self._error_of(call, operation)
+            if isinstance(failure, _Transient):
+                self._channels.retire(channel)
+            raise failure from error
         finally:
             ended.set()
             call.cancel()
@@ -193,13 +186,6 @@ class Connection:
 
     def _unavailable(self, cause: str) -> str:
         return f"The gRPC server at {self._server!r} is unavailable: {cause}"
-
-
-def _channel_to(endpoint: Endpoint) -> grpc.Channel:
-    if not endpoint.tls:
-        return grpc.insecure_channel(endpoint.server, _CHANNEL_OPTIONS)
-    credentials = grpc.ssl_channel_credentials(endpoint.authorities)
-    return grpc.secure_channel(endpoint.server, credentials, _CHANNEL_OPTIONS)
 
 
 def _retry_seconds(call: grpc.Call) -> float | None:
