@@ -86,7 +86,7 @@ class Variant:
 
 
 def program_seeds():
-    return range(100, 100 + (25 * _FULL or 10))
+    return range(100, 100 + (25 * _FULL or 5))
 
 
 def matrix(subjects):

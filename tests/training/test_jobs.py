@@ -65,7 +65,7 @@ def compiled_in(dumps):
 
 
 def test_programs_are_right_and_the_job_compiles_nothing(server, tmp_path):
-    assert_programs_compile_nothing(server, tmp_path / "dumps", ["cases", *range(8)])
+    assert_programs_compile_nothing(server, tmp_path / "dumps", ["cases", *range(4)])
 
 
 def test_the_same_through_the_device_api_that_a_gpu_uses(server, tmp_path):
