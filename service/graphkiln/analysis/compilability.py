@@ -10,6 +10,7 @@ from graphkiln.analysis.inference import Inference
 from graphkiln.ir import kinds
 from graphkiln.ir.facts import Facts, Source
 from graphkiln.ir.graph import Graph, Node
+from graphkiln.ir.traversal import nested_nodes
 from graphkiln.ops import registry
 from graphkiln.ops.records import OTHER_NUMBERS, Action, Rule
 from graphkiln.ops.registry import LOWERED
@@ -68,6 +69,11 @@ class Rules:
 
     def is_strict(self, node: Node) -> bool:
         return is_strict(node, self._options)
+
+    def draws_unseeded(self, node: Node) -> bool:
+        """Whether it, or an op in its bodies, needs a seed from the host in order to compile."""
+        inner = nested_nodes(node)
+        return any(registry.info(each).unseeded_draw and self.is_strict(each) for each in inner)
 
     def shape_check(self, node: Node) -> ShapeCheck | None:
         return registry.info(node).shape_check if is_strict(node, self._options) else None
@@ -150,8 +156,7 @@ class Compilability:
                 yield Refusal("invalid_shapes", "TensorFlow's kernel rejects its inputs' shapes.")
             for each in self.rules.of(node, Action.HOST):
                 yield Refusal("differs", f"It keeps TensorFlow's behaviour: {each.reason}.")
-            is_unseeded = registry.info(node).unseeded_draw and self.rules.is_strict(node)
-            if is_unseeded and not self.rules.compiles_checks:
+            if not self.rules.compiles_checks and self.rules.draws_unseeded(node):
                 yield Refusal("differs", f"It keeps TensorFlow's behaviour: {OTHER_NUMBERS}.")
             avoids_slow_ops = self._options.policy == "fast" and self.rules.for_cpu(node)
             is_slower = registry.info(node).slower_on_cpu

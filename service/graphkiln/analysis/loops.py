@@ -13,10 +13,15 @@ _LIST_STEPS = {"TensorListPushBack": 1, "TensorListPopBack": -1}
 
 def unwrapped(tensor: Tensor) -> Tensor:
     """Looks back through identities, and through loops that pass the tensor on unchanged."""
+    while forwards(tensor):
+        tensor = tensor.node.inputs[tensor.port]
+    return tensor
+
+
+def forwards(tensor: Tensor) -> bool:
+    """Whether it is its node's input of the same position, unchanged."""
     node, port = tensor
-    while node.op in kinds.IDENTITIES or (node.op in kinds.WHILES and is_invariant(node, port)):
-        node, port = node.inputs[port]
-    return Tensor(node, port)
+    return node.op in kinds.IDENTITIES or (node.op in kinds.WHILES and is_invariant(node, port))
 
 
 def is_invariant(loop: Node, port: int) -> bool:

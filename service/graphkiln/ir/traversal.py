@@ -63,9 +63,9 @@ def reached(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> dict
     return found
 
 
-def connected(ties: Iterable[tuple[T, T]]) -> list[list[T]]:
+def connected(ties: Iterable[tuple[Node, Node]]) -> list[list[Node]]:
     """The sets of nodes that the ties join, directly or through others."""
-    neighbours: dict[T, list[T]] = {}
+    neighbours: dict[Node, list[Node]] = {}
     for one, other in ties:
         neighbours.setdefault(one, []).append(other)
         neighbours.setdefault(other, []).append(one)

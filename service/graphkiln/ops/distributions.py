@@ -128,12 +128,14 @@ def _box_muller(build: Builder, pairs: Tensor) -> Tensor:
     return build.op("Pack", sides, axis=-1)
 
 
-def _count(build: Builder, node: Node) -> Tensor:
+def sample_count(build: Builder, node: Node) -> Tensor:
     return build.op("Prod", wide(build, node.inputs[0]), number(build, 0))
 
 
 def _row_count(build: Builder, node: Node, size: int) -> Tensor:
-    return compare(build, "FloorDiv", compare(build, "AddV2", _count(build, node), size - 1), size)
+    return compare(
+        build, "FloorDiv", compare(build, "AddV2", sample_count(build, node), size - 1), size
+    )
 
 
 def _shape(build: Builder, first: Tensor, *rest: int) -> Tensor:
@@ -143,5 +145,5 @@ def _shape(build: Builder, first: Tensor, *rest: int) -> Tensor:
 def _cut(build: Builder, node: Node, drawn: Tensor) -> Tensor:
     """The first of the numbers, in the op's shape and type."""
     flat = build.op("Reshape", drawn, number(build, [-1]))
-    enough = build.op("Slice", flat, number(build, [0]), _shape(build, _count(build, node)))
+    enough = build.op("Slice", flat, number(build, [0]), _shape(build, sample_count(build, node)))
     return _as(build, build.op("Reshape", enough, node.inputs[0]), node.dtypes[0])

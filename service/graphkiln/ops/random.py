@@ -8,7 +8,7 @@ from graphkiln.ir.builder import Builder
 from graphkiln.ir.facts import Bounds, Facts
 from graphkiln.ir.graph import Node, Tensor
 from graphkiln.ops import algebra, distributions, philox
-from graphkiln.ops.common import compare, number, wide
+from graphkiln.ops.common import compare
 from graphkiln.ops.philox import AUTO_SELECT, PHILOX
 from graphkiln.ops.records import (
     NO_TEST,
@@ -68,8 +68,7 @@ def _drawn(draw: Draw) -> Rule:
 
 def _check_range(build: Builder, node: Node) -> Check:
     holds = build.op("Less", *node.inputs[-2:])
-    count = build.op("Prod", wide(build, node.inputs[0]), number(build, 0))
-    is_empty = compare(build, "Equal", count, 0)
+    is_empty = compare(build, "Equal", distributions.sample_count(build, node), 0)
     return Check(build.op("LogicalOr", holds, is_empty), "Need minval < maxval")
 
 

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable
 
 from graphkiln import dtypes
 from graphkiln.analysis.compilability import is_strict
-from graphkiln.ir import kinds
+from graphkiln.ir import kinds, ports
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.facts import Source
 from graphkiln.ir.graph import Graph, Node, Tensor
@@ -70,12 +70,12 @@ class _Fences:
 
     def _enter(self, node: Node) -> None:
         """XLA inlines a loop that runs once, and turns a small branch into a select."""
-        passed = node.inputs if node.op in kinds.WHILES else node.inputs[1:]
+        passed = ports.passed(node)
         for body in node.bodies:
             for arg, tensor in zip(body.args, passed, strict=True):
                 self._terms[Tensor(arg)] = self._terms_of([tensor])
             self.add_to(body)
-        returning = node.regions.get("body", node.bodies)
+        returning = ports.returning(node)
         for port, output in enumerate(node.outputs):
             sources = [body.results[port] for body in returning]
             sources += passed[port : port + 1] if node.op in kinds.WHILES else ()

@@ -5,13 +5,11 @@ the same numbers.
 """
 
 from graphkiln import dtypes
-from graphkiln.analysis.compilability import is_strict
 from graphkiln.ir import ports
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.edits import become_stand_in
 from graphkiln.ir.facts import type_range
 from graphkiln.ir.graph import Graph, Node, Tensor
-from graphkiln.ir.traversal import nested_nodes
 from graphkiln.ops import philox, registry
 from graphkiln.ops.common import number
 from graphkiln.passes.encapsulate import Subgraph
@@ -20,7 +18,7 @@ from graphkiln.passes.unit import Unit
 
 def add_fresh_seed(subgraph: Subgraph, graph: Graph, unit: Unit) -> list[Node]:
     """Returns the nodes that the graph needs for the cluster's new argument."""
-    first = next((node for node in subgraph.members if _draws_unseeded(node, unit)), None)
+    first = next(filter(unit.checker.rules.draws_unseeded, subgraph.members), None)
     if first is None:
         return []
     build, body = Builder(unit.importer, unit.inference, graph, first, "seed"), subgraph.body
@@ -33,25 +31,18 @@ def add_fresh_seed(subgraph: Subgraph, graph: Graph, unit: Unit) -> list[Node]:
     return build.nodes
 
 
-def _draws_unseeded(node: Node, unit: Unit) -> bool:
-    return any(
-        registry.info(each).unseeded_draw and is_strict(each, unit.options)
-        for each in nested_nodes(node)
-    )
-
-
 def _hand_on(graph: Graph, seed: Tensor, unit: Unit) -> Tensor:
     """Each draw takes the seed and steps it. Returns what is left for the next."""
-    table = unit.inference.table
+    table, rules = unit.inference.table, unit.checker.rules
     nodes: list[Node] = []
     for node in graph.nodes:
         draw = registry.info(node).unseeded_draw
-        if draw and _draws_unseeded(node, unit):
+        if draw and rules.draws_unseeded(node):
             build = Builder(unit.importer, unit.inference, graph, node, "draw")
             become_stand_in(node, [draw(build, node, philox.seeded(build, seed))], unit.importer)
             seed = build.op("AddV2", seed, number(build, [0, 1]))
             nodes += build.nodes
-        elif node.regions and _draws_unseeded(node, unit):
+        elif node.regions and rules.draws_unseeded(node):
             inside = ports.add_input(node, seed, table)
             left = {body: _hand_on(body, inside[body], unit) for body in ports.returning(node)}
             seed = ports.add_output(node, left, table)

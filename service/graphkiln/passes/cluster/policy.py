@@ -82,8 +82,7 @@ class Clustering:
         initializers = roots.initializers(graph)
         self.refuse(initializers, _INITIALIZER)
         if self._live:
-            unseeded = (n for n in graph.nodes if any(map(self._is_unseeded, nested_nodes(n))))
-            self.refuse(unseeded, _NO_SEED)
+            self.refuse(filter(self._rules.draws_unseeded, graph.nodes), _NO_SEED)
         if not graph.is_function:
             self.refuse(self._first_assignments(), _MAY_INITIALIZE)
         light = self._light_nodes()
@@ -198,9 +197,6 @@ class Clustering:
             return False
         # With shapes still open, inputs could turn out not to fit each other.
         return len(node.inputs) < 2 or all(each.is_certain for each in self._table.inputs(node))
-
-    def _is_unseeded(self, node: Node) -> bool:
-        return bool(registry.info(node).unseeded_draw) and self._rules.is_strict(node)
 
     def _first_assignments(self) -> Iterator[Node]:
         """After a compiled check, an assignment reads its variable, which may have no value yet."""

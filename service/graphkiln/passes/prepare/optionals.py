@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from graphkiln import dtypes
-from graphkiln.analysis.loops import is_invariant, unwrapped
+from graphkiln.analysis.loops import forwards, is_invariant, unwrapped
 from graphkiln.ir import kinds, ports
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.edits import become_stand_in
@@ -39,11 +39,6 @@ def unwrap_optionals(unit: Unit) -> None:
         _Optionals(unit).unwrap()
         drop_unused_variants(unit.graph, unit.importer)
         unit.forget_facts()
-
-
-def _forwards(tensor: Tensor) -> bool:
-    node, port = tensor
-    return node.op in kinds.IDENTITIES or (node.op in kinds.WHILES and is_invariant(node, port))
 
 
 class _Optionals:
@@ -105,7 +100,7 @@ class _Optionals:
         """Looks back as far as it is known which way each branch went."""
         while tensor not in self._unit.graph.feeds:
             node = tensor.node
-            if _forwards(tensor):
+            if forwards(tensor):
                 tensor = node.inputs[tensor.port]
             elif node in self._passed:
                 tensor = self._passed[node]
@@ -149,7 +144,7 @@ class _Optionals:
         node = optional.node
         if node.op == _WRAP and node.inputs[0] == value:
             return value
-        if _forwards(optional) or node.op in (_WRAP, _UNWRAP):
+        if forwards(optional) or node.op in (_WRAP, _UNWRAP):
             return self._beside(node.inputs[optional.port], value, taken)
         if (optional, value) not in self._carried:
             self._carried[optional, value] = self._through_a_port(optional, value, taken)
