@@ -133,6 +133,8 @@ def test_unseeded_draws_are_fresh_at_each_place_iteration_and_call():
 def test_a_seeded_stateful_draw_keeps_its_sequence():
     def draw(x):
         for _ in tf.range(3):
+            # Or the iterations would race for the sequence, in plain TensorFlow too.
+            tf.autograph.experimental.set_loop_options(parallel_iterations=1)
             x = tf.tanh(x + random.normal([4], seed=3))
         return x
 
