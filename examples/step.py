@@ -10,7 +10,7 @@ import graphkiln_client as kiln
 weights = tf.Variable([[0.0], [0.0]])
 
 
-@kiln.function  # it was @tf.function
+@kiln.function(wait=True)  # It was @tf.function. Three steps would end before the compile.
 def train_step(text, wanted):
     numbers = tf.strings.to_number(text)
     with tf.GradientTape() as tape:

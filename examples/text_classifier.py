@@ -47,7 +47,7 @@ def main(log_directory):
     loss_of = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     writer = tf.summary.create_file_writer(log_directory)
 
-    @kiln.function  # the one line that differs: it was @tf.function
+    @kiln.function(wait=True)  # It was @tf.function. So short a job would end before the compile.
     def train_step(sentences, labels):
         words = tf.strings.split(tf.strings.lower(sentences))
         tokens = table.lookup(words.to_tensor(shape=[len(sentences), LENGTH]))

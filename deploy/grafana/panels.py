@@ -62,6 +62,10 @@ def _hit_share(cache: str) -> str:
     return share(in_range(lookups + ', result="hit"}'), in_range(lookups + "}"))
 
 
+def _step_seconds(route: str) -> str:
+    return rate(f'job_step_seconds_total{{route="{route}"}}')
+
+
 _FAULTS = 'requests_total{code=~"INTERNAL|UNAVAILABLE|DEADLINE_EXCEEDED"}'
 _UP = 'up{job=~"graphkiln.*"}'
 # Several processes report the one store that they share.
@@ -237,6 +241,36 @@ COMPILER = Board(
         Stat("Store", "The cache's size.", "bytes", _STORE_BYTES),
     ],
     {
+        "Jobs": [
+            Chart(
+                "Step time saved",
+                "The share of plain TensorFlow's time, over the calls whose routes jobs measured.",
+                "percentunit",
+                {"saved": "1 - " + share(_step_seconds("chosen"), _step_seconds("plain"))},
+            ),
+            Chart(
+                "Calls by way",
+                "Pending calls wait for an executable. Uncompiled ones have nothing to gain.",
+                "ops",
+                {"{{way}}": rate("job_calls_total", "way") + " > 0"},
+            ),
+            Chart(
+                "Fallbacks",
+                "The share of calls that met a failure. Those of an outage arrive after it.",
+                "percentunit",
+                {
+                    "fell back": share(
+                        rate('job_calls_total{way="fallback"}'), rate("job_calls_total")
+                    )
+                },
+            ),
+            Chart(
+                "Verdicts",
+                "Each is a program that a job has timed, by the route that won.",
+                "ops",
+                {"{{route}}": rate("job_verdicts_total", "route")},
+            ),
+        ],
         "Cache": [
             Chart(
                 "Lookups",

@@ -69,9 +69,9 @@ class Options:
         also_for=(INSPECT,),
     ).default(("cpu",))
     """Here, `none` is the empty list."""
-    policy: str = Option(7, "Compile what pays, or all that is safe.", choices=POLICIES).default(
-        "fast"
-    )
+    policy: str = Option(
+        7, "Compile what pays, all that is safe, or what pays but no convolution.", choices=POLICIES
+    ).default("fast")
     semantics: str = Option(
         8,
         "Keep TensorFlow's checks and seeds, or act as jit_compile=True does.",

@@ -14,7 +14,8 @@ def test_it_trains_compiled_and_writes_its_summaries(server, tmp_path):
         EXAMPLE, tmp_path / "logs", GRAPHKILN_SERVER=server.grpc, XDG_CACHE_HOME=tmp_path / "cache"
     )
     printed = job.communicate()[0]
-    assert "calls: {'artifact': 101}" in printed
+    assert re.search(r"calls: {.*'artifact': ", printed)
+    assert "'fallback'" not in printed
     assert "of flops, in 1 cluster." in printed
     assert not re.search(r"MatMul", printed)
     losses = [float(each) for each in re.findall(r"step \d+: loss (\S+)", printed)]

@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 import graphkiln_client as kiln
-from graphkiln_client._function import history, router
+from graphkiln_client._function import history, traced
 
 RUNTIMES = pytest.mark.parametrize("runtime", ["artifact", "launch"])
 Batch = collections.namedtuple("Batch", "images labels")
@@ -105,7 +105,7 @@ def test_new_shapes_under_a_relaxed_signature_end_at_the_bound(compiled, monkeyp
     step = compiled(lambda features: -features["b"], signature, max_shapes=2)
     for size in (1, 2, 1, 3):
         step({"b": tf.ones([size]), "a": tf.ones([4, 2])})
-    monkeypatch.delattr(router._Route, "traits")  # no later step may spend time on them
+    monkeypatch.delattr(traced.Traced, "traits")  # no later step may spend time on them
     for size in (1, 2, 3, 4):
         step({"b": tf.ones([size]), "a": tf.ones([4, 2])})
     assert changes(step) == [

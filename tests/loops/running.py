@@ -1,9 +1,14 @@
 """Runs a program plainly and rewritten, and asks what the rewrite left on the host."""
 
+import numpy as np
 import tensorflow as tf
 
 from graphkiln.rewrite import rewrite
 from tests.support.functions import Rewritten, assert_close
+
+
+def normal(*shape):
+    return tf.constant(np.random.default_rng(shape).standard_normal(shape) / 4, tf.float32)
 
 
 def rewritten(function, **options):

@@ -2,18 +2,13 @@
 
 import json
 
-import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
 import graphkiln_client as kiln
-from tests.loops.running import assert_same, assert_whole, rewritten
+from tests.loops.running import assert_same, assert_whole, normal, rewritten
 from tests.support.functions import assert_close, assert_steps_agree
-
-
-def normal(*shape):
-    return tf.constant(np.random.default_rng(shape).standard_normal(shape) / 4, tf.float32)
 
 
 def test_a_cache_that_is_updated_with_xlas_own_op():
@@ -35,15 +30,6 @@ def test_a_product_takes_the_transpose_of_a_tied_embedding_into_itself(batch, tr
 
     (result,) = assert_same(logits, normal(*batch, 1, 5), normal(5, 5)).results
     assert b"Transpose" not in result.programs[0].function
-
-
-@pytest.mark.parametrize("padding", ["SAME", "VALID"])
-@pytest.mark.parametrize(("window", "stride"), [((3, 3), 1), ((3, 3), 2), ((2, 5), 3)])
-def test_a_large_depthwise_convolution_does_not_split_a_cluster(padding, window, stride):
-    def block(x, w):
-        return tf.nn.relu6(tf.nn.depthwise_conv2d(tf.tanh(x), w, [1, stride, stride, 1], padding))
-
-    assert_whole(assert_same(block, normal(2, 24, 23, 16), normal(*window, 16, 1)))
 
 
 def nested(x, w):

@@ -30,7 +30,7 @@ def function_request(concrete, args, **options):
     name = concrete.function_def.signature.name
     trace = _compat.trace_of(concrete)
     graph_def.debug_info.CopyFrom(request.stack_traces(trace, name))
-    aliases = request.Inputs(trace).aliases(call_inputs(concrete, args))
+    aliases = request.Inputs(trace, tells_shapes_apart=True).aliases(call_inputs(concrete, args))
     return graph_def.SerializeToString(), Options(
         function=name,
         args=tuple(map(request.argument_spec, concrete.graph.inputs)),

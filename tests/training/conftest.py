@@ -1,6 +1,9 @@
 import functools
+import itertools
+import socket
 
 import pytest
+import tensorflow as tf
 
 import graphkiln_client as kiln
 
@@ -22,3 +25,20 @@ def compiled(server, runtime):
     return functools.partial(
         kiln.function, server=server.grpc, runtime=runtime, fallback=False, policy="all"
     )
+
+
+@pytest.fixture
+def listener():
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield bound
+
+
+_scales = itertools.count(2)
+
+
+@pytest.fixture
+def new_layer():
+    """One whose entry this process has not loaded."""
+    scale = 1 + 1 / next(_scales)
+    return lambda x: tf.tanh(tf.multiply(x, scale) @ [[0.5, -1], [2, 0.25]] / scale)

@@ -1,9 +1,7 @@
 """Training goes on, with one warning, whatever happens to the service or to an executable."""
 
 import functools
-import itertools
 import signal
-import socket
 import threading
 
 import numpy as np
@@ -32,19 +30,12 @@ def run_with_one_warning(function, match):
     assert len([each for each in caught if each.category is kiln.KilnWarning]) == 1
 
 
-@pytest.fixture
-def listener():
-    with socket.socket() as bound:
-        bound.bind(("127.0.0.1", 0))
-        yield bound
-
-
 def address(bound):
     return f"127.0.0.1:{bound.getsockname()[1]}"
 
 
 def test_a_service_that_is_down(listener):
-    function = kiln.function(layer, server=address(listener))
+    function = kiln.function(layer, server=address(listener), wait=True)
     run_with_one_warning(function, "runs as plain TensorFlow")
     assert function.calls == {"fallback": 3}
     with pytest.raises(kiln.ServiceUnavailable):
@@ -53,7 +44,7 @@ def test_a_service_that_is_down(listener):
 
 def test_a_service_that_never_answers(listener):
     listener.listen()
-    function = kiln.function(layer, server=address(listener), timeout=1)
+    function = kiln.function(layer, server=address(listener), timeout=1, wait=True)
     run_with_one_warning(function, "runs as plain TensorFlow")
     assert function.calls == {"fallback": 3}
 
@@ -70,7 +61,7 @@ def test_a_service_that_dies_during_the_request(tmp_path):
 
         killer = threading.Thread(target=kill_once_asked)
         killer.start()
-        function = kiln.function(layer, server=server.grpc)
+        function = kiln.function(layer, server=server.grpc, wait=True)
         run_with_one_warning(function, "runs as plain TensorFlow")
         killer.join()
     assert function.calls == {"fallback": 3}
@@ -139,7 +130,7 @@ def test_any_fault_of_the_clients_own_falls_back(server, monkeypatch, name):
     weights = tf.Variable(X)
     monkeypatch.setattr(f"graphkiln_client.{name}", broken)
     step = functools.cache(
-        lambda: kiln.function(lambda x: tf.tanh(x @ weights), server=server.grpc)
+        lambda: kiln.function(lambda x: tf.tanh(x @ weights), server=server.grpc, wait=True)
     )
     run_with_one_warning(lambda x: step()(x), "AttributeError: it has moved")
     with pytest.raises(kiln.KilnError, match="it has moved"):
@@ -148,7 +139,7 @@ def test_any_fault_of_the_clients_own_falls_back(server, monkeypatch, name):
 
 def test_a_fault_in_the_middle_of_a_step_falls_back(server, monkeypatch):
     monkeypatch.setattr(kiln.Client, "specialize", broken)
-    inner = kiln.function(layer, server=server.grpc)
+    inner = kiln.function(layer, server=server.grpc, wait=True, policy="all")
     outer = tf.function(lambda x: inner(x), input_signature=[tf.TensorSpec([None, 2])])
     run_with_one_warning(outer, "it has moved")
     assert inner.cluster_runs == {"uncompiled": 3}
@@ -187,16 +178,6 @@ def test_with_no_match_the_job_launches_and_nothing_is_built(server, monkeypatch
     run_with_one_warning(function, cause)
     assert function.calls == {"launch": 3}
     assert server.metric("graphkiln_xla_compiles_total") == compiles
-
-
-_scales = itertools.count(2)
-
-
-@pytest.fixture
-def new_layer():
-    """One whose entry this process has not loaded."""
-    scale = 1 + 1 / next(_scales)
-    return lambda x: tf.tanh((x * scale) @ X / scale)
 
 
 def changing_entries(monkeypatch, change):

@@ -11,8 +11,8 @@ from tests.service.running import PATIENCE_SECONDS, clean_environment
 STEP = """
 import numpy as np, warnings
 warnings.showwarning = lambda message, *_: print(message)
-weights = tf.Variable(tf.eye(8))
-step = kiln.function(lambda x: weights.assign_add(tf.tanh(x @ weights) * 0), autograph=False)
+weights, options = tf.Variable(tf.eye(8)), {"autograph": False, "wait": True}
+step = kiln.function(lambda x: weights.assign_add(tf.tanh(x @ weights) * 0), **options)
 
 def train():
     assert np.array_equal(step(tf.ones([8, 8])), np.eye(8))

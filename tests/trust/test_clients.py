@@ -91,7 +91,7 @@ def test_a_function_compiles_with_a_token_and_warns_once_with_a_wrong_one(guarde
 
     def run(token):
         step = kiln.function(
-            lambda x: tf.tanh(x @ x), server=guarded.grpc, token=token, ca=guarded.ca, policy="all"
+            lambda x: tf.tanh(x @ x), server=guarded.grpc, token=token, ca=guarded.ca, wait=True
         )
         for size in (2, 3):
             x = np.eye(size, dtype=np.float32)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from graphkiln_client._function.host import host
     from graphkiln_client._function.keras import KerasSteps, keras
     from graphkiln_client._function.types import KilnFunction
+    from graphkiln_client._routes.tallies import summary
     from graphkiln_client._transport.async_client import AsyncClient
     from graphkiln_client._transport.client import Client
 
@@ -32,6 +33,7 @@ __all__ = [
     "function",
     "host",
     "keras",
+    "summary",
     "v1",
 ]
 
@@ -44,6 +46,7 @@ _MODULES = {
     "function": "_function.function",
     "host": "_function.host",
     "keras": "_function.keras",
+    "summary": "_routes.tallies",
 }
 
 cache_directory.claim()

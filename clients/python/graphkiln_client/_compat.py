@@ -29,7 +29,7 @@ from tensorflow.python.eager.polymorphic_function import (
     polymorphic_function,
     tracing_compilation,
 )
-from tensorflow.python.framework import config, op_def_registry, ops
+from tensorflow.python.framework import config, kernels, op_def_registry, ops
 from tensorflow.python.ops import control_flow_util, gradients_util, handle_data_util, script_ops
 from tensorflow.python.saved_model import save_context
 from tensorflow.python.util import tf_stack
@@ -44,7 +44,7 @@ The role is `call`, or the `forward` or `backward` half of a gradient.
 
 _METHODS = {
     polymorphic_function.Function: "_call _clone _initialize _generate_tracing_options",
-    concrete_function.ConcreteFunction: "_select_forward_and_backward_functions",
+    concrete_function.ConcreteFunction: "_select_forward_and_backward_functions from_func_graph",
     atomic_function.AtomicFunction: "call_flat call_preflattened cached_definition children graph",
     function_cache.FunctionCache: "add values",
     context.Context: "ensure_initialized _initialize_physical_devices function_call_options",
@@ -75,6 +75,7 @@ _handle_data = handle_data_util.get_resource_handle_data
 _DebugInfoBuilder = tf_stack.GraphDebugInfoBuilder
 _NO_GRADIENT = gradients_util.POSSIBLE_GRADIENT_TYPES_NONE
 _MARK = "_compiled_by_graphkiln"
+_NOTES = "_noted_by_graphkiln"
 
 
 def before_first_use(action: Callable[[], None]) -> None:
@@ -268,7 +269,7 @@ Guard = Callable[[], contextlib.AbstractContextManager[None]]
 
 def route(concrete: Any, make_caller: MakeCaller, guard: Guard, role: str = "call") -> None:
     """Sends a concrete function's calls through `make_caller`, and those of its gradient."""
-    trace, delayed = concrete._inference_function, concrete._delayed_rewrite_functions
+    trace = concrete._inference_function
     select, owner = type(concrete)._select_forward_and_backward_functions, weakref.ref(concrete)
 
     def select_routed(args: Any, gradient_type: Any, eagerly: bool) -> Any:
@@ -282,9 +283,37 @@ def route(concrete: Any, make_caller: MakeCaller, guard: Guard, role: str = "cal
                 route(pair._backward, make_caller, guard, "backward")
         return call
 
-    routed = _Routed(trace, make_caller(trace, role, trace))
-    concrete._inference_function = delayed._inference_function = routed
+    route_calls(concrete, make_caller(trace, role, trace))
     concrete._select_forward_and_backward_functions = select_routed
+
+
+def route_calls(concrete: Any, caller: Caller) -> None:
+    """Only those that record no gradient."""
+    routed = _Routed(trace_of(concrete), caller)
+    concrete._inference_function = concrete._delayed_rewrite_functions._inference_function = routed
+
+
+def note_in_enclosing_graphs(notes: dict[Any, Any], on_traced: Callable[[Any, Any], None]) -> None:
+    """Each function that is being traced is later passed to `on_traced`, with all its notes."""
+    _watch_new_functions(on_traced)
+    graph = tf.compat.v1.get_default_graph()
+    while graph is not None and graph.building_function:
+        setattr(graph, _NOTES, getattr(graph, _NOTES, {}) | notes)
+        graph = getattr(graph, "outer_graph", None)
+
+
+@functools.cache
+def _watch_new_functions(on_traced: Callable[[Any, Any], None]) -> None:
+    make = concrete_function.ConcreteFunction.from_func_graph
+
+    def watched(graph: Any, *args: Any, **kwargs: Any) -> Any:
+        concrete = make(graph, *args, **kwargs)
+        if notes := getattr(graph, _NOTES, None):
+            delattr(graph, _NOTES)
+            on_traced(concrete, notes)
+        return concrete
+
+    concrete_function.ConcreteFunction.from_func_graph = staticmethod(watched)
 
 
 def _unroute(concrete: Any) -> None:
@@ -368,6 +397,27 @@ def run_once(definition: Any, inputs: Sequence[Any] = ()) -> Any:
         eager.remove_function(name)
 
 
+@functools.cache
+def has_xla_kernel(op: str) -> bool:
+    registered = kernels.get_registered_kernels_for_op(op).kernel
+    return any(each.device_type == "XLA_CPU_JIT" for each in registered)
+
+
+def eager_device() -> str:
+    name: str = context.context().device_name
+    return name
+
+
+def latest_seeding() -> object:
+    """Each call of `tf.random.set_seed` makes this another object."""
+    return getattr(context.context(), "_rng", None)
+
+
+def is_in_a_cluster() -> bool:
+    eager = context.context()
+    return eager._server_def is not None or eager._collective_ops_server_def is not None
+
+
 def token_for(callback: Callable[..., Any]) -> bytes:
     """What a PyFunc needs to call `callback`, for as long as that lives."""
     token: str = script_ops._py_funcs.insert(callback)
@@ -391,6 +441,16 @@ def debug_info(traces: dict[str, Trace]) -> Any:
     for name, trace in traces.items():
         builder.AppendGraphDebugInfo(name, trace.graph_debug_info)
     return builder.Build()
+
+
+def stack_of(trace: Trace, node: str) -> list[tuple[str, int, str]]:
+    """Outermost first. What the service inlined or added is named under the node that it is of."""
+    while node:
+        with contextlib.suppress(KeyError):
+            frames = trace.graph.get_operation_by_name(node).traceback
+            return [(each.filename, each.lineno, each.name) for each in frames or ()]
+        node = node.rpartition("/")[0]
+    return []
 
 
 def parameters(trace: Trace) -> Iterator[tuple[str, Any]]:

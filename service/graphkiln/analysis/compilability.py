@@ -18,6 +18,7 @@ from graphkiln.ops.sizes import ShapeCheck, may_hold
 from graphkiln.options import Options
 from graphkiln.specs import Spec
 from graphkiln.tf_bridge import definitions
+from graphkiln_client._shared.choices import HOST_CONVOLUTIONS
 
 _HOST_ONLY = kinds.PLACEHOLDERS | kinds.REF_VARIABLES | {"_Retval", "VarHandleOp"}
 _HOST_ATTRS = ("_xla_outside_compilation", "_kernel", "_scoped_allocator", "_forward_from")
@@ -158,7 +159,7 @@ class Compilability:
                 yield Refusal("differs", f"It keeps TensorFlow's behaviour: {each.reason}.")
             if not self.rules.compiles_checks and self.rules.draws_unseeded(node):
                 yield Refusal("differs", f"It keeps TensorFlow's behaviour: {OTHER_NUMBERS}.")
-            avoids_slow_ops = self._options.policy == "fast" and self.rules.for_cpu(node)
+            avoids_slow_ops = self._options.policy != "all" and self.rules.for_cpu(node)
             is_slower = registry.info(node).slower_on_cpu
             if avoids_slow_ops and not node.demanded and is_slower and is_slower(node, inputs):
                 yield Refusal(
@@ -166,6 +167,9 @@ class Compilability:
                     "On a CPU, XLA's code for it measures slower than TensorFlow's kernel; "
                     "policy=all compiles it anyway.",
                 )
+            keeps_convolutions = self._options.policy == HOST_CONVOLUTIONS
+            if keeps_convolutions and registry.info(node).convolves and not node.demanded:
+                yield Refusal("slower", "The policy keeps convolutions on TensorFlow's kernels.")
 
     def _device_objections(self, node: Node, homes: Homes) -> Iterator[Refusal]:
         if not self.rules.target_kinds(node) and node.op != "Const":

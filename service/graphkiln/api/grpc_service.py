@@ -81,6 +81,19 @@ class Servicer(KilnServicer):
         async with _serving(self._calls, "Recall", context) as service:
             return await service.recall(request.hint)
 
+    async def GetVerdict(
+        self, request: pb.GetVerdictRequest, context: _Context
+    ) -> pb.GetVerdictResponse:
+        async with _serving(self._calls, "GetVerdict", context) as service:
+            return await service.job_reports.verdict(request.key)
+
+    async def ReportSteps(
+        self, request: pb.ReportStepsRequest, context: _Context
+    ) -> pb.ReportStepsResponse:
+        async with _serving(self._calls, "ReportSteps", context) as service:
+            await service.job_reports.take(request)
+            return pb.ReportStepsResponse()
+
     async def ListTargets(
         self, request: pb.ListTargetsRequest, context: _Context
     ) -> pb.ListTargetsResponse:

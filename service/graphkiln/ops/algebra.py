@@ -8,6 +8,11 @@ can begin, and which it can complete. The clustering pass puts a fence where the
 from enum import Flag, auto
 from typing import NamedTuple
 
+from graphkiln.ir import attrs
+from graphkiln.ir.graph import Node
+
+ACCUMULATES = "_graphkiln_accumulates"
+
 
 class Term(Flag):
     """What XLA can recognize a tensor as. The comments give what it does with one."""
@@ -78,3 +83,8 @@ CONTRACTION = Algebra(takes=(Term.MASK | Term.WRAPPED,))
 BELOW = Algebra(takes=(Term.NON_NEGATIVE, Term.NONE))
 """a < b, or its negation."""
 ABOVE = Algebra(takes=(Term.NONE, Term.NON_NEGATIVE))
+
+
+def mark_as_accumulating(node: Node) -> None:
+    """For a sum inside a contraction. TensorFlow's kernel does not round those products either."""
+    node.attrs = {**node.attrs, ACCUMULATES: attrs.encode("bool", True)}

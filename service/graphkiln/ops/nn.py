@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from graphkiln import dtypes
 from graphkiln.ir.builder import Builder
 from graphkiln.ir.graph import Node, Tensor
-from graphkiln.ops import algebra
+from graphkiln.ops import algebra, convolutions
 from graphkiln.ops.common import (
     UNCHECKED_ON_A_GPU,
     compare,
@@ -19,7 +18,6 @@ from graphkiln.ops.common import (
     overwritten,
     size_of,
 )
-from graphkiln.ops.depthwise import can_be_summed, summed
 from graphkiln.ops.elementwise import keep_nan
 from graphkiln.ops.records import (
     BAD_INDEX,
@@ -39,6 +37,7 @@ from graphkiln.ops.records import (
 from graphkiln.ops.sizes import Holds, ShapeCheck, Sizes, same_shapes
 
 _SELU_SCALE = 1.0507009873554805
+_DEEP = 32
 _FEWEST_FAST_CHANNELS = 8
 
 
@@ -95,7 +94,18 @@ def _centre(build: Builder, node: Node) -> list[Tensor]:
 
 def _is_large_and_narrow(node: Node, inputs: Inputs) -> bool:
     kernel = inputs[1].shape
-    return kernel is not None and 0 < kernel[2] < _FEWEST_FAST_CHANNELS and is_large(node, inputs)
+    is_narrow = kernel is not None and 0 < kernel[2] < _FEWEST_FAST_CHANNELS
+    return is_narrow and _is_large_unless(convolutions.FORWARD)(node, inputs)
+
+
+def _is_large_unless(form: Rule) -> Condition:
+    return lambda node, inputs: is_large(node, inputs) and not form.fits(node, inputs)
+
+
+def _has_many_weights(node: Node, inputs: Inputs) -> bool:
+    """XLA's time for a depthwise filter's gradient grows with the square of the channels."""
+    is_deep = node.attr("data_format") == b"NHWC" and known_size(inputs[0], -1) >= _DEEP
+    return is_deep or is_large(node, inputs)
 
 
 def _omits_batch_and_depth(node: Node, inputs: Inputs) -> bool:
@@ -127,6 +137,7 @@ def _convolution(
     slower: Condition | None = None,
     depthwise: bool = False,
     check: ShapeCheck | None = None,
+    faster: Rule | None = None,
 ) -> OpInfo:
     """`kernel` is a position among the inputs and then the outputs. The forward result's is 2."""
 
@@ -144,6 +155,8 @@ def _convolution(
         shape_check=check,
         heavy=True,
         slower_on_cpu=slower,
+        faster_on_cpu=faster,
+        convolves=True,
         flops=count,
     )
 
@@ -209,27 +222,34 @@ OPS = (
     OpInfo("LRN", UNTESTED, [host(OTHER_NAN)]),
     OpInfo("LRNGrad", UNTESTED),
     _convolution("Conv", 1),
-    _convolution("Conv2D", 1, slower=_is_large_and_narrow),
+    _convolution("Conv2D", 1, slower=_is_large_and_narrow, faster=convolutions.FORWARD),
     _convolution(
-        "Conv2DBackpropInput", 1, [host("XLA needs all four input sizes", _omits_batch_and_depth)]
+        "Conv2DBackpropInput",
+        1,
+        [host("XLA needs all four input sizes", _omits_batch_and_depth)],
+        faster=convolutions.INPUT_GRADIENT,
     ),
-    _convolution("Conv2DBackpropFilter", 3),
+    _convolution("Conv2DBackpropFilter", 3, faster=convolutions.FILTER_GRADIENT),
     _convolution("Conv3D Conv3DBackpropInputV2", 1, slower=is_large),
     _convolution("Conv3DBackpropFilterV2", 3, slower=is_large),
-    replace(
-        _convolution("DepthwiseConv2dNative", 1, depthwise=True, check=_channels_fit),
-        slower_on_cpu=lambda node, inputs: (
-            is_large(node, inputs) and not can_be_summed(node, inputs)
-        ),
-        faster_on_cpu=repair(summed, "", can_be_summed),
+    _convolution(
+        "DepthwiseConv2dNative",
+        1,
+        slower=_is_large_unless(convolutions.FORWARD),
+        depthwise=True,
+        check=_channels_fit,
+        faster=convolutions.FORWARD,
     ),
     _convolution(
         "DepthwiseConv2dNativeBackpropInput",
         1,
-        slower=is_large,
+        slower=_is_large_unless(convolutions.INPUT_GRADIENT),
         depthwise=True,
+        faster=convolutions.INPUT_GRADIENT,
     ),
-    _convolution("DepthwiseConv2dNativeBackpropFilter", 3, slower=is_large, depthwise=True),
+    _convolution(
+        "DepthwiseConv2dNativeBackpropFilter", 3, slower=_has_many_weights, depthwise=True
+    ),
     OpInfo(
         "UniformQuantizedConvolution XlaConv XlaConvV2 _FusedBatchNormEx _FusedConv2D",
         UNTESTED,

@@ -167,6 +167,7 @@ class OpInfo:
     """When XLA's code clearly loses to TensorFlow's kernel. benchmarks/op_kinds.py measures it."""
     faster_on_cpu: Rule | None = None
     """A repair that is worth making for its speed alone, under either semantics."""
+    convolves: bool = False
     blocks: bool = False
     """It may wait for another step, or for another device."""
     receives: bool = False

@@ -26,6 +26,7 @@ from graphkiln.service.cache import Cache, Record
 from graphkiln.service.compilations import Compilations
 from graphkiln.service.engines import make_engine
 from graphkiln.service.executables import Executables
+from graphkiln.service.job_reports import JobMetrics, JobReports
 from graphkiln.service.messages import check_applicable, extras_from, options_from, targets_from
 from graphkiln.service.plans import LONGEST_LABEL, Submission, plan_of
 from graphkiln.service.prefetch import Hints
@@ -41,6 +42,7 @@ from graphkiln.tasks.rewrite import PrintGraph
 from graphkiln.tasks.task import Task
 from graphkiln.workers.metrics import TaskMetrics
 from graphkiln.workers.queue_limit import Ticket
+from graphkiln.workers.single_flight import SharedTask
 from graphkiln.workers.warm_up import warm_up
 from graphkiln_client.v1 import kiln_pb2
 
@@ -51,6 +53,7 @@ class _Shared:
     def __init__(self, settings: Settings) -> None:
         self.registry = CollectorRegistry()
         metrics = TaskMetrics(self.registry)
+        self.job_metrics = JobMetrics(self.registry)
         store = Store(settings.place)
         self.engine = make_engine(settings, metrics)
         self.cache = Cache(
@@ -85,6 +88,8 @@ class Service:
         self.executables = Executables(self._cache)
         self._hints = Hints(self._cache)
         self.compilations = Compilations(self._cache, self.executables, self._hints)
+        self.job_reports = JobReports(self._cache, self._shared.job_metrics)
+        self._unattended: set[asyncio.Task[kiln_pb2.SpecializeResponse]] = set()
         self._shared.services[tenant] = self
 
     def for_tenant(self, name: str) -> "Service":
@@ -136,6 +141,8 @@ class Service:
 
     async def aclose(self) -> None:
         for service in list(self._shared.services.values()):
+            for task in service._unattended:
+                task.cancel()
             await service.compilations.close()
             await service.executables.close()
             await service._hints.close()
@@ -229,9 +236,14 @@ class Service:
         check_executables(executables, extras)
         targets = targets_from(request.targets, executables, self.target_names)
         routes, mismatch = self._routes(executables, targets, request.job)
-        answer = await functions.specialize_cluster(
-            self._cache, self.executables, request, routes, extras
+        work = SharedTask(
+            functions.specialize_cluster(self._cache, self.executables, request, routes, extras)
         )
+        if request.outlives_call:
+            work.claim()
+            self._unattended.add(work.task)
+            work.task.add_done_callback(self._unattended.discard)
+        answer = await work.wait()
         answer.mismatch = mismatch
         return answer
 

@@ -16,7 +16,12 @@ from graphkiln_client.v1 import kiln_pb2
 
 _WITHOUT_EFFECT = (
     *("graphkiln/api/", "graphkiln/cli/", "graphkiln/verify/"),
-    *("graphkiln_client/_explain/", "graphkiln_client/_function/", "graphkiln_client/_transport/"),
+    *(
+        "graphkiln_client/_explain/",
+        "graphkiln_client/_function/",
+        "graphkiln_client/_routes/",
+        "graphkiln_client/_transport/",
+    ),
 )
 """No worker runs these, so an edit to one, or to the web page, recompiles nothing."""
 

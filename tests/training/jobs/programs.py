@@ -1,10 +1,11 @@
-"""Runs many programs beside plain TensorFlow, with the default options. It prints how each ran.
+"""Runs many programs beside plain TensorFlow, waiting for each. It prints how each ran.
 
 Its arguments are the seeds of the random ones, and `cases` for those of ../shared.
- Any difference in a result ends it.
+Any difference in a result ends it.
 """
 
 import faulthandler
+import functools
 import json
 import sys
 import threading
@@ -19,6 +20,7 @@ from tests.properties.functions import RandomFunction
 from tests.support import shared
 from tests.support.functions import assert_close, assert_steps_agree
 
+waiting = functools.partial(kiln.function, wait=True)
 DEADLINE_SECONDS = 120
 X = np.random.RandomState(0).randn(6, 3).astype(np.float32)
 
@@ -41,7 +43,7 @@ def random_function(seed):
             return step(*args)
 
         meddler.start()
-        return kiln.function(counting, policy=build.policy)
+        return waiting(counting, policy=build.policy)
 
     meddler = threading.Thread(target=meddle, daemon=True)
     function, steps = assert_steps_agree(build, wrap)
@@ -54,7 +56,7 @@ def random_function(seed):
 
 
 def open_shapes():
-    inner = kiln.function(lambda x: tf.tanh(x @ X.T))
+    inner = waiting(lambda x: tf.tanh(x @ X.T))
     outer = tf.function(lambda x: inner(x), input_signature=[tf.TensorSpec([None, 3])])
     for count in (1, 2, 1):
         assert_close(outer(X[:count]), np.tanh(X[:count] @ X.T))
@@ -63,7 +65,7 @@ def open_shapes():
 
 def gradient():
     weights = tf.Variable(X.T)
-    function = kiln.function(lambda x: tf.tanh(x @ weights))
+    function = waiting(lambda x: tf.tanh(x @ weights))
     with tf.GradientTape(persistent=True) as tape:
         results = function(X), tf.tanh(X @ weights)
     assert_close(*(tape.gradient(each, weights) for each in results))
@@ -82,12 +84,12 @@ def sampler():
 
         return walk, [(tf.constant(X),), (tf.constant(X) * np.nan,)], []
 
-    return assert_steps_agree(build, kiln.function)[0]
+    return assert_steps_agree(build, waiting)[0]
 
 
 def in_place():
     state = tf.Variable(tf.zeros([32 << 20]))
-    function = kiln.function(lambda x: [state.assign(tf.sin(state) * 2 + x * x), None][1])
+    function = waiting(lambda x: [state.assign(tf.sin(state) * 2 + x * x), None][1])
     addresses = set()
     for _ in range(3):
         function(tf.constant(0.0))
@@ -102,7 +104,7 @@ def fit():
         keras.utils.set_random_seed(0)
         model = keras.Sequential([keras.layers.Dense(8, "relu"), keras.layers.Dense(3)])
         model.compile("adam", "mse", jit_compile=False)
-        steps = None if is_plain else kiln.keras(model)
+        steps = None if is_plain else kiln.keras(model, wait=True)
         model.fit(X, X, batch_size=4, shuffle=False, verbose=0)
         weights.append(model.get_weights()[0])
     assert_close(*weights)
@@ -112,7 +114,7 @@ def fit():
 def programs():
     wants_cases = "cases" in sys.argv and shared.SHARED.is_dir()
     for name, build in shared.cases().CASES.items() if wants_cases else ():
-        yield name, lambda build=build: assert_steps_agree(build, kiln.function)[0]
+        yield name, lambda build=build: assert_steps_agree(build, waiting)[0]
     for seed in filter(str.isdigit, sys.argv[1:]):
         yield f"seed {seed}", lambda seed=seed: random_function(int(seed))
     yield from ((each.__name__, each) for each in (open_shapes, gradient, sampler, in_place, fit))

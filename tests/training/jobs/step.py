@@ -36,7 +36,7 @@ def job(barrier=None):
         barrier.wait()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        actual, calls = run(kiln.function)
+        actual, calls = run(kiln.function(wait=True))
     return {
         "right": bool(np.allclose(actual, expected, atol=1e-5)),
         "calls": calls,

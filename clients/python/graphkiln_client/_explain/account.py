@@ -58,7 +58,23 @@ class Recompile:
 
 
 @dataclass(frozen=True)
+class Routing:
+    route: str
+    """`plain`, `compiled` or `host-convolutions`."""
+    reason: str
+    settled: bool
+    """False while it may still change."""
+    step_seconds: dict[str, float]
+    """By route, for those that have been timed."""
+    compile_seconds_spent: float
+    compile_seconds_saved: float
+
+
+@dataclass(frozen=True)
 class Account:
+    routing: Routing | None
+    """None unless it is of a job's call."""
+    has_report: bool
     ops: Share
     flops: Share
     unsized_op_count: int

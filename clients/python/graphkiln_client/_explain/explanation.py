@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 
 from graphkiln_client._explain import text
-from graphkiln_client._explain.account import Account, Group, Op, Recompile, Share
+from graphkiln_client._explain.account import Account, Group, Op, Recompile, Routing, Share
 from graphkiln_client._shared import sources
 from graphkiln_client.v1 import report_pb2
 
@@ -15,15 +15,19 @@ class Explanation:
 
     def __init__(
         self,
-        report: report_pb2.Report,
+        report: report_pb2.Report | None,
         *,
+        routing: Routing | None = None,
         recompiles: Sequence[Recompile] = (),
         forgotten_recompile_count: int = 0,
     ) -> None:
-        self.report = report
+        has_report, report = report is not None, report or report_pb2.Report()
+        self.report, self.routing = report, routing
         self.clusters: Sequence[report_pb2.Cluster] = report.clusters
         self.host_ops: Sequence[report_pb2.HostOp] = report.host_ops
         self._account = Account(
+            routing=routing,
+            has_report=has_report,
             ops=_share(report.compiled_op_count, len(report.host_ops)),
             flops=_share(report.compiled_flops, report.host_flops),
             unsized_op_count=report.unsized_op_count,

@@ -4,8 +4,9 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from graphkiln_client._explain.account import Account, Change, Group, Recompile, Share
-from graphkiln_client._shared.wording import count, printable
+from graphkiln_client._explain.account import Account, Change, Group, Recompile, Routing, Share
+from graphkiln_client._shared.choices import ROUTES
+from graphkiln_client._shared.wording import count, duration, printable
 
 _MOST_LISTED = 20
 _LABEL_WIDTH = 13
@@ -19,7 +20,8 @@ def render(account: Account, width: int | None) -> str:
     for position, group in enumerate(account.groups):
         for consequence in group.consequences:
             causes[consequence].append(position)
-    lines = [_line("", sentence, width) for sentence in _summary(account)]
+    opening = [*(_routing(account.routing) if account.routing else ()), *_summary(account)]
+    lines = [_line("", sentence, width) for sentence in opening]
     for position, group in enumerate(account.groups):
         lines += ["", printable(f"{position + 1}. {_place(group)}")]
         if group.source and group.source.code:
@@ -51,8 +53,20 @@ def _line(lead: str, fact: str, width: int | None) -> str:
     )
 
 
+def _routing(routing: Routing) -> Iterator[str]:
+    times = sorted(routing.step_seconds.items(), key=lambda each: ROUTES.index(each[0]))
+    listed = ", ".join(f"{route} {duration(seconds)}" for route, seconds in times)
+    yield f"Step time: {listed or 'not measured'}."
+    spent, saved = routing.compile_seconds_spent, routing.compile_seconds_saved
+    yield f"Compile time: {duration(spent)} spent, and {duration(saved)} saved by the cache."
+    yield f"Route: {routing.route}, because {routing.reason}."
+
+
 def _summary(account: Account) -> Iterator[str]:
     ops, flops = account.ops, account.flops
+    if not account.has_report:
+        yield "There is no report on its ops, since the service cannot be reached."
+        return
     if ops.percent is None:
         yield "There is no op that does work, so there is nothing to compile."
         return
@@ -72,7 +86,7 @@ def _summary(account: Account) -> Iterator[str]:
         + (", the costliest first." if is_ranked and len(account.groups) > 1 else ".")
     )
     if not is_ranked:
-        yield "There are no costs and no cures: the service is older, or could not group the ops."
+        yield "There are no costs and no cures: the service is out of reach, or did not group ops."
     if not any(group.source for group in account.groups):
         yield "For source lines, save the graph with its stack traces."
 
@@ -139,7 +153,7 @@ def _recompile(recompile: Recompile) -> str:
     changes = _listed([_change(each) for each in recompile.changes], "; ")
     changes = changes or "no argument changed, but TensorFlow traced it again in another context"
     inside = f", for {recompile.cluster}" if recompile.cluster else ""
-    bound = " That is past max_shapes, so it and later new ones run uncompiled."
+    bound = " That is past max_shapes, so it and later new ones run uncompiled unless much used."
     return f"{changes}{inside}.{'' if recompile.compiled else bound}"
 
 

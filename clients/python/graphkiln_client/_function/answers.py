@@ -1,5 +1,6 @@
 """Decides from the service's answer how one cluster runs, and loads its entry if it has one."""
 
+from graphkiln_client._background import is_in_an_errand
 from graphkiln_client._function.service import Service
 from graphkiln_client._runtime import entries
 from graphkiln_client._runtime.entries import Loaded, Unloadable
@@ -30,7 +31,7 @@ def settle(
             raise Unloadable(f"the service could not ({error.message.rstrip('.')})")
         if not (digest := entry_digest(answer, cluster)):
             raise Unloadable(answer.mismatch or "the service is older than this client")
-        in_a_step = isinstance(answer, kiln_pb2.SpecializeResponse)
+        in_a_step = isinstance(answer, kiln_pb2.SpecializeResponse) and not is_in_an_errand()
         return entries.load(service.client, digest, job, device, key, in_a_step)
     except Unloadable as cause:
         proofs = (a.proof for a in answer.artifacts if a.cluster == cluster)

@@ -10,20 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from graphkiln_client._errors import KilnError
+from graphkiln_client import _background
+from graphkiln_client._errors import KilnError, ServiceUnavailable
 from graphkiln_client._function import answers
 from graphkiln_client._function.arguments import Traits, shape_trait, value_trait
 from graphkiln_client._function.history import History
 from graphkiln_client._function.service import Service
-from graphkiln_client._runtime import specs
+from graphkiln_client._routes.roster import Roster
+from graphkiln_client._runtime import entries, specs
 from graphkiln_client._runtime.counters import RunCounts
 from graphkiln_client._runtime.devices import Device
 from graphkiln_client._runtime.entries import Loaded
 from graphkiln_client._runtime.launches import END_OF_SHAPE, WAYS
 from graphkiln_client.v1 import kiln_pb2, report_pb2
 
-_MOST_REMEMBERED = 4096
-"""By the graph. Past `max_shapes`, a job may go on meeting new shapes for ever."""
+_REMEMBERED_REFUSALS = range(4096, 8192)
+"""Earlier ones are counted, to learn which shapes are used most. Later ones would fill memory."""
+_PATIENCE_SECONDS = 0.25
+"""For an executable that a cache may hold already."""
 
 _Inputs = tuple[tuple[str, ...], tuple[bytes, ...]]
 """The specs of a cluster's arguments, and the values of its constants."""
@@ -37,6 +41,8 @@ class Ledger:
     history: History
     names: dict[str, str]
     """The user's names for the function's inputs."""
+    waits: bool
+    """Whether a step waits for a cluster's executable."""
 
 
 @dataclass(frozen=True)
@@ -54,25 +60,58 @@ class Chooser:
         self._service = service
         self._cluster = cluster
         self._ledger = ledger
-        self._ways: dict[_Inputs, str] = {}
-        self._has_refused = False
-        self._asked = itertools.count()
+        self.admitted = 0
+        """How many sets of inputs it has asked the service about."""
+        self._ways: dict[_Inputs, str | _background.Errand[str]] = {}
+        self._latest: _background.Errand[str] | None = None
+        self._roster = Roster(service.settings.max_shapes)
+        self._refusals = itertools.count()
         self._lock = threading.Lock()
 
+    @property
+    def is_busy(self) -> bool:
+        return self._latest is not None and not self._latest.outcome.done()
+
     def know(self, loaded: Loaded) -> None:
-        values = tuple(each.content for each in loaded.entry.constants)
-        self._ways[tuple(loaded.entry.specs), values] = self._way_of(loaded)
+        inputs = tuple(loaded.entry.specs), tuple(each.content for each in loaded.entry.constants)
+        self._roster.admits(inputs)
+        self._ways[inputs] = self._way_of(loaded)
 
     def __call__(self, sizes: Any, *constants: Any) -> tuple[np.int32, np.bool_]:
-        way = "uncompiled"
-        with self._service.fallback.guard():
+        way, remember = "uncompiled", True
+        with self._service.fallback.guard(), self._lock:
             inputs = self._specs(sizes.tolist()), tuple(each.tobytes() for each in constants)
-            with self._lock:
-                if inputs not in self._ways and not self._has_refused:
-                    self._add(inputs)
-            way = self._ways.get(inputs, way)
-        remember = not self._has_refused or next(self._asked) < _MOST_REMEMBERED
+            way, remember = self._decide(inputs)
+            self._service.fallback.flush()
         return np.int32(WAYS.index(way)), np.bool_(remember)
+
+    def _decide(self, inputs: _Inputs) -> tuple[str, bool]:
+        if inputs not in self._ways:
+            if not self._roster.admits(inputs):
+                if not (refusals := next(self._refusals)):
+                    self._note(inputs, compiled=False)
+                return "uncompiled", refusals in _REMEMBERED_REFUSALS
+            self._note(inputs, compiled=True)
+            self.admitted += 1
+            self._ways[inputs] = self._ask(inputs)
+        way = self._ways[inputs]
+        if isinstance(way, str):
+            return way, True
+        if way.outcome.done():
+            return way.outcome.result(), True
+        self._service.announce_outage()
+        return "uncompiled", False
+
+    def _ask(self, inputs: _Inputs) -> str | _background.Errand[str]:
+        if self._ledger.waits:
+            try:
+                return self._service.ask(lambda: self._specialize(inputs))
+            except ServiceUnavailable:
+                if not self._service.settings.fallback:
+                    raise
+        errand = self._latest = self._service.pursue(self._specialize, inputs)
+        errand.wait_if_near(_PATIENCE_SECONDS)
+        return errand
 
     def _specs(self, sizes: list[int]) -> tuple[str, ...]:
         shapes: list[tuple[int, ...]] = []
@@ -87,13 +126,9 @@ class Chooser:
         tensors = [text.partition("[")[0] + specs.dimensions(shape) for text, shape in pairs]
         return (*tensors, *declared[len(tensors) :])
 
-    def _add(self, inputs: _Inputs) -> None:
-        earlier = list(map(self._traits, self._ways))
-        self._has_refused = len(self._ways) >= self._service.settings.max_shapes
-        if not self._has_refused:
-            self._ways[inputs] = self._service.ask(lambda: self._specialize(inputs))
-        name = self._cluster.report.name
-        self._ledger.history.note(self._traits(inputs), earlier, not self._has_refused, name)
+    def _note(self, inputs: _Inputs, compiled: bool) -> None:
+        earlier, name = list(map(self._traits, self._ways)), self._cluster.report.name
+        self._ledger.history.note(self._traits(inputs), earlier, compiled, name)
 
     def _traits(self, inputs: _Inputs) -> Traits:
         traits: Traits = {}
@@ -118,6 +153,7 @@ class Chooser:
             job=device.job(),
             executables="tensorflow",
             in_place=cluster.report.in_place,
+            outlives_call=True,
         )
         try:
             answer = self._service.client.specialize(question)
@@ -127,9 +163,13 @@ class Chooser:
             # XLA refuses these inputs, so TensorFlow's own kernels give the result or the error.
             return "uncompiled"
         job = device.environment()
-        return self._way_of(
+        way = self._way_of(
             answers.settle(self._service, answer, "", answer.binding.key, job, cluster.device_name)
         )
+        if way == "launch" and _background.is_in_an_errand():
+            given = kiln_pb2.Entry(specs=question.specs, constants=question.constants)
+            entries.compile_here(cluster.report.function, given, cluster.device_name)
+        return way
 
     def _way_of(self, settled: Loaded | str) -> str:
         if isinstance(settled, str):

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from graphkiln_client import _compat
 from graphkiln_client._explain.explanation import Explanation
-from graphkiln_client._function import shortcuts
+from graphkiln_client._function import explaining, shortcuts
 from graphkiln_client._function.router import Router
 from graphkiln_client._function.service import Service
 from graphkiln_client._function.settings import Settings
@@ -34,7 +34,7 @@ class Function(_compat.Function):
 
     @property
     def calls(self) -> Counter[str]:
-        return Counter(self._router.calls)
+        return self._router.tally.totals().calls
 
     @property
     def cluster_runs(self) -> Counter[str]:
@@ -44,11 +44,8 @@ class Function(_compat.Function):
         router = self._router
         if args or kwargs or router.latest is None:
             trace = _compat.trace_of(self.get_concrete_function(*args, **kwargs))
-            report = router.service.report(trace)
-        else:
-            report = router.service.report(*router.latest)
-        recompiles, forgotten = router.history.kept()
-        return Explanation(report, recompiles=recompiles, forgotten_recompile_count=forgotten)
+            return explaining.of_trace(router, trace)
+        return explaining.of_call(router, *router.latest)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:

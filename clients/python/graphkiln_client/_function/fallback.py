@@ -2,8 +2,10 @@
 
 import contextlib
 import warnings
+from collections import deque
 from collections.abc import Iterator
 
+from graphkiln_client import _background
 from graphkiln_client._errors import KilnError, KilnWarning
 from graphkiln_client._function.settings import Settings
 
@@ -13,6 +15,7 @@ class Fallback:
         self._name = name
         self._is_allowed = settings.fallback
         self._first_causes: dict[str, object] = {}
+        self._held: deque[str] = deque()
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
@@ -37,7 +40,21 @@ class Fallback:
     def leave_uncompiled(self, cause: str) -> None:
         self._warn_once("uncompiled", f"runs a cluster uncompiled. {cause}")
 
+    def ride_out(self, outage: KilnError) -> None:
+        self._warn(f"runs as plain TensorFlow until the service is back, as others may: {outage}")
+
+    def flush(self) -> None:
+        """Warnings from the background are given on a thread of the job's, whose filters apply."""
+        with contextlib.suppress(IndexError):
+            while self._held:
+                warnings.warn(self._held.popleft(), KilnWarning, stacklevel=2)
+
     def _warn_once(self, topic: str, message: str) -> None:
         # One atomic step, since threads may fail together.
         if self._first_causes.setdefault(topic, mine := object()) is mine:
-            warnings.warn(f"graphkiln: {self._name} {message}", KilnWarning, stacklevel=2)
+            self._warn(message)
+
+    def _warn(self, message: str) -> None:
+        self._held.append(f"graphkiln: {self._name} {message}")
+        if not _background.is_in_an_errand():
+            self.flush()

@@ -21,6 +21,7 @@ def function(
     server: str | None = ...,
     runtime: str | None = ...,
     fallback: bool = ...,
+    wait: bool = ...,
     policy: str = ...,
     semantics: str | None = ...,
     max_shapes: int = ...,
@@ -38,6 +39,7 @@ def function(
     server: str | None = ...,
     runtime: str | None = ...,
     fallback: bool = ...,
+    wait: bool = ...,
     policy: str = ...,
     semantics: str | None = ...,
     max_shapes: int = ...,
@@ -54,6 +56,7 @@ def function(
     server: str | None = None,
     runtime: str | None = None,
     fallback: bool = True,
+    wait: bool = False,
     policy: str = "fast",
     semantics: str | None = None,
     max_shapes: int = Settings.max_shapes,
@@ -70,17 +73,20 @@ def function(
         runtime: `artifact` loads the service's executables, and is the default. `launch` has
             TensorFlow compile the clusters here.
         fallback: Whether a failure of graphkiln's warns and runs plain TensorFlow, or raises.
-        policy: `fast` compiles what is likely to gain, and `all` whatever it safely can.
+        wait: Whether a call waits for its executable, or runs plain TensorFlow meanwhile. It also
+            waits with `fallback=False`, and under XLA's semantics.
+        policy: `fast` times the job's steps and keeps the fastest route. `all` compiles whatever
+            it safely can, and always uses it.
         semantics: `tensorflow` keeps TensorFlow's checks and random numbers. `xla` means what
             `jit_compile=True` means, and is the default if that is passed.
-        max_shapes: How many input shapes to compile for. Later ones run uncompiled.
-        timeout: How many seconds to wait for one compilation.
+        max_shapes: How many input shapes to compile for. The most used ones are chosen.
+        timeout: How many seconds a call may wait for one compilation, which then goes on.
         token: A bearer token; by default GRAPHKILN_TOKEN.
         ca: The PEM file of the service's authority, which turns TLS on; by default GRAPHKILN_CA.
         tls: Whether to use TLS even with no `ca`; by default GRAPHKILN_TLS.
     """
     settings = Settings(
-        server, runtime, fallback, policy, semantics, max_shapes, timeout, token, ca, tls
+        server, runtime, fallback, policy, semantics, max_shapes, timeout, token, ca, tls, wait
     )
 
     def decorate(target: Callable[..., Any]) -> Any:
@@ -108,3 +114,9 @@ def wrap(target: Callable[..., Any], settings: Settings, **tf_options: Any) -> A
 
         return compiled.like(asked, settings)
     return plain.equipped(asked, settings, "fallback")
+
+
+def count_enclosing_calls(made: Any) -> None:
+    """For a function whose caller cannot see the plain tf.function that will call it."""
+    if router := getattr(made, "_router", None):
+        router.counts_enclosing_calls = True

@@ -27,3 +27,8 @@ def hint_for(
         (settings.policy, settings.semantics, job.fingerprint),
     ]
     return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def for_route(hint: str, route: str) -> str:
+    """Each route has executables of its own."""
+    return hint and hashlib.sha256(f"{hint} {route}".encode()).hexdigest()

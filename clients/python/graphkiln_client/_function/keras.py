@@ -1,4 +1,4 @@
-"""Sends a Keras model's `fit`, `evaluate` and `predict` through the service."""
+"""Sends a Keras model's `fit`, `evaluate`, `predict` and `generate` through the service."""
 
 import functools
 from collections.abc import Callable
@@ -22,6 +22,7 @@ class KerasSteps:
     train: KilnFunction | None = None
     test: KilnFunction | None = None
     predict: KilnFunction | None = None
+    generate: KilnFunction | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,25 @@ def keras(model: Any, **options: Any) -> KerasSteps:
         make = functools.partial(_make, model, phase, settings, steps)
         # Not by setattr, which Keras watches for things to save.
         vars(model).update({f"make_{phase}_function": make, f"{phase}_function": None})
+    if hasattr(type(model), "make_generate_function"):
+        make = functools.partial(_make_generate, model, settings, steps)
+        vars(model).update(make_generate_function=make, generate_function=None)
     return steps
+
+
+def _make_generate(model: Any, settings: Settings, steps: KerasSteps) -> Any:
+    """For the tasks of keras-hub."""
+    if model.generate_function is None:
+        made = type(model).make_generate_function(model)
+        if isinstance(made, tf.types.experimental.PolymorphicFunction):
+            steps.generate = _wrap_traced(made, settings)
+            vars(model)["generate_function"] = _StandIn(steps.generate, None)
+    return model.generate_function
+
+
+def _wrap_traced(made: Any, settings: Settings) -> Any:
+    """The model's own `jit_compile` holds only where graphkiln is disabled."""
+    return function.wrap(made, settings, jit_compile=None if is_disabled() else False)
 
 
 def _make(
@@ -70,7 +89,12 @@ def _around_keras_3(model: Any, phase: str, settings: Settings, make: Callable[.
         getattr(model, name), settings, reduce_retracing=True, jit_compile=jit_compile
     )
     own = vars(model).get(name)
-    _make_untraced(model, make, name, step)
+    if model.steps_per_execution == 1:
+        _make_with(model, make, {name: step, "_run_eagerly": True})
+    else:
+        # Keras traces its loop around the step, and that function changes over as a whole.
+        _make_with(model, make, {name: step, "_jit_compile": False})
+        function.count_enclosing_calls(step)
     if phase == "predict":  # Keras looks this one up on each call.
         vars(model)[name] = _StandIn(step, own)
     return step
@@ -80,7 +104,11 @@ def _around_keras_2(model: Any, phase: str, settings: Settings, make: Callable[.
     """Keras 2 calls the step from a closure, so the kiln function holds all of one step's work."""
     if model._cluster_coordinator is not None:
         raise invalid("Keras 2 schedules this model's steps on other machines.")
-    one_step = _make_untraced(model, make, "_steps_per_execution", None)
+    if model._steps_per_execution is not None and int(model._steps_per_execution) > 1:
+        loop = _wrap_traced(make(model, True), settings)
+        vars(model)[f"{phase}_function"] = _StandIn(loop, None)
+        return loop
+    one_step = _make_with(model, make, {"_steps_per_execution": None, "_run_eagerly": True})
 
     def on_batch(data: Any) -> Any:
         return one_step(iter([data]))
@@ -88,31 +116,20 @@ def _around_keras_2(model: Any, phase: str, settings: Settings, make: Callable[.
     on_batch.__name__ = f"{phase}_step"
     step = function.wrap(on_batch, settings, reduce_retracing=True)
 
-    def run(iterator: Any) -> Any:
-        count = model._steps_per_execution
-        results = [step(next(iterator)) for _ in range(1 if count is None else int(count))]
-        joins = phase == "predict" and len(results) > 1
-        return tf.nest.map_structure(_joined, *results) if joins else results[-1]
-
-    vars(model)[f"{phase}_function"] = run
+    vars(model)[f"{phase}_function"] = lambda iterator: step(next(iterator))
     return step
 
 
-def _joined(*batches: Any) -> Any:
-    is_sparse = isinstance(batches[0], tf.SparseTensor)
-    return tf.sparse.concat(0, list(batches)) if is_sparse else tf.concat(batches, 0)
-
-
-def _make_untraced(model: Any, make: Callable[..., Any], name: str, value: Any) -> Any:
-    """Keras adds no tf.function of its own, and sees one attribute changed."""
-    own = vars(model).get(name)
-    vars(model)[name], model.run_eagerly = value, True
+def _make_with(model: Any, make: Callable[..., Any], attributes: dict[str, Any]) -> Any:
+    """Keras sees them changed while it makes its function. An eager one has no tf.function."""
+    own = {name: vars(model)[name] for name in attributes if name in vars(model)}
+    vars(model).update(attributes)
     try:
         return make(model, True)
     finally:
-        model.run_eagerly = False
-        if value is not None or own is not None:
-            _set_own(model, name, own)
+        for name in attributes:
+            del vars(model)[name]
+        vars(model).update(own)
 
 
 def _set_own(model: Any, name: str, value: Any) -> None:

@@ -1,26 +1,18 @@
-"""Asks the service to compile a trace, and makes its answer callable."""
+"""Makes a library of functions callable in a trace's place."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
-import tensorflow as tf
-
-from graphkiln_client import _compat
+from graphkiln_client import _background, _compat
 from graphkiln_client._compat import Trace
-from graphkiln_client._function import answers, request
+from graphkiln_client._function import request
 from graphkiln_client._function.arguments import Traits
-from graphkiln_client._function.chooser import Chooser, Ledger, OpenCluster
-from graphkiln_client._function.service import Service
-from graphkiln_client._runtime import devices, entries, function_defs, specs
-from graphkiln_client._runtime.entries import Loaded
+from graphkiln_client._function.chooser import Chooser
+from graphkiln_client._routes.sequences import Sequences
+from graphkiln_client._runtime import function_defs
 from graphkiln_client._runtime.function_defs import Functions
-from graphkiln_client._runtime.launches import Launch
-from graphkiln_client.v1 import kiln_pb2, report_pb2
-
-_NEED_NO_OPTIMIZER = ("guard", "hoisted")
-"""The codes of the host ops that only stand ahead of a cluster."""
 
 
 @dataclass
@@ -32,152 +24,74 @@ class Program:
     """The arguments whose values XlaLaunch compiles in."""
     seen: dict[tuple[bytes, ...], Traits] = field(default_factory=dict)
     """The values that they have had."""
-    signature: request.Signature | None = None
-    """What it was compiled for."""
+    choosers: Sequence[Chooser] = ()
+    sequences: Sequences | None = None
+    build: str = ""
+    """Of the service that compiled it."""
+
+    @property
+    def is_specializing(self) -> bool:
+        return any(each.is_busy for each in self.choosers)
+
+    @property
+    def specializations(self) -> int:
+        return sum(each.admitted for each in self.choosers)
 
 
-def load(
-    service: Service, trace: Trace, signature: request.Signature, hint: str, ledger: Ledger
-) -> Program | None:
-    """None if nothing is worth compiling."""
+@dataclass
+class Rewritten:
+    """The service's answer, with its executables loaded."""
 
-    def ask() -> Program | None:
-        compilation = service.compile(trace, signature, hint)
-        if not compilation.report.clusters:
-            return None
-        return _Assembly(service, compilation, signature, ledger).program(trace)
+    functions: Functions
+    way: str
+    build: str = ""
+    compile_seconds: float = 0.0
+    was_cached: bool = True
+    needs_optimizer: bool = True
+    sizes: tuple[int, ...] = ()
+    choosers: Sequence[Chooser] = ()
+    local_compiles: Sequence[Callable[[], None]] = ()
+    """Of the clusters that have no entry, which would otherwise hold up their first step."""
 
-    return service.ask(ask)
+    @classmethod
+    def joining(cls, functions: Functions, parts: Sequence[Self]) -> Self:
+        ways = {each.way for each in parts}
+        return cls(
+            functions,
+            next(each for each in ("launch", "artifact", "uncompiled") if each in ways),
+            parts[0].build,
+            sum(each.compile_seconds for each in parts),
+            all(each.was_cached for each in parts),
+            choosers=[chooser for each in parts for chooser in each.choosers],
+            local_compiles=[compile for each in parts for compile in each.local_compiles],
+        )
+
+    def program(self, trace: Trace, sequences: Sequences | None) -> Program:
+        if sequences is not None:
+            sequences.share(self.functions, request.MAIN)
+        with _background.inside_tensorflow():
+            main = _register(self.functions, trace, self.choosers)
+        if self.local_compiles and _background.is_in_an_errand():
+            _background.note_delay()
+            for compile in self.local_compiles:
+                compile()
+        run = main.call_flat if self.needs_optimizer else main.call_unoptimized
+        if sequences is not None:
+            run = functools.partial(_run_seeded, sequences, run)
+        return Program(self.way, run, self.sizes, {}, self.choosers, sequences, self.build)
 
 
-def without_jit_compile(trace: Trace) -> Callable[..., Any]:
+def without_jit_compile(trace: Trace, sequences: Sequences | None) -> Program:
     """Runs the trace on TensorFlow's own kernels."""
-    if request.JIT_ATTRS[0] in trace.cached_definition.attr:
-        function = function_defs.copy_of(trace.cached_definition)
-        for name in request.JIT_ATTRS:
-            function.attr.pop(name, None)
-        function.signature.name += "_uncompiled"
-        trace = _compat.Registered(function, trace, trace.children)
-    run: Callable[..., Any] = trace.call_flat
-    return run
+    functions = request.copied_functions(trace)
+    for name in request.JIT_ATTRS:
+        functions[request.MAIN].attr.pop(name, None)
+    return Rewritten(functions, "uncompiled").program(trace, sequences)
 
 
-class _Assembly:
-    """The rewritten graph, on its way to becoming a program."""
-
-    def __init__(
-        self,
-        service: Service,
-        compilation: kiln_pb2.Compilation,
-        signature: request.Signature,
-        ledger: Ledger,
-    ) -> None:
-        self._service = service
-        self._compilation = compilation
-        self._signature = signature
-        self._ledger = ledger
-        self._choosers: list[Chooser] = []
-        self._edited: set[str] = set()
-        graph = tf.compat.v1.GraphDef.FromString(service.client.blob(compilation.graph_digest))
-        self._functions = function_defs.read_library(graph.library)
-
-    def program(self, trace: Trace) -> Program:
-        report = self._compilation.report
-        suited = self._suited_to_entries()
-        entries.load_side_by_side(list(map(self._guess, suited)))
-        ways = {each.name: self._use_entries(each) for each in suited}
-        for each in report.clusters:
-            if (
-                each.in_place
-                and each.caller == request.MAIN
-                and ways.get(each.name, "launch") == "launch"
-            ):
-                self._launch(each).update_in_place()
-        function_defs.rename_edited(self._functions, request.MAIN, self._edited)
-        main = _register(self._functions, trace, self._choosers)
-        has_host_work = any(each.code not in _NEED_NO_OPTIMIZER for each in report.host_ops)
-        run = (
-            main.call_flat
-            if has_host_work or "uncompiled" in ways.values()
-            else main.call_unoptimized
-        )
-        if "artifact" in ways.values() and "launch" not in ways.values():
-            return Program("artifact", run)
-        if len(ways) == len(report.clusters) and set(ways.values()) == {"uncompiled"}:
-            return Program("uncompiled", run)
-        return Program("launch", run, _fed_sizes(self._functions[request.MAIN], report))
-
-    def _suited_to_entries(self) -> list[report_pb2.Cluster]:
-        """Those on the call's kind of device. The others stay as they are."""
-        service, device = self._service, self._signature.device
-        if service.settings.runtime == "launch":
-            return []
-        clusters = self._compilation.report.clusters
-        variables = (a.spec for each in clusters for a in each.arguments if a.kind == "resource")
-        obstacle = service.obstacle(device) or self._compilation.mismatch
-        if not obstacle and not all(map(specs.is_static, variables)):
-            obstacle = "the trace does not say what one of its variables holds"
-        if obstacle:
-            service.fallback.launch_instead(obstacle)
-            return []
-        return [each for each in clusters if self._device_of(each)[0].target == device.target]
-
-    def _device_of(self, cluster: report_pb2.Cluster) -> tuple[devices.Device, str]:
-        """Also its name for `tf.device`."""
-        device = devices.of_cluster(cluster.device, self._signature.device)
-        held = [placement for _, placement in self._signature.variables]
-        has_variables = any(each.kind == "resource" for each in cluster.arguments)
-        placements = [cluster.device, *(held if has_variables else ()), _compat.current_device()]
-        return device, devices.local_name(device, filter(None, placements))
-
-    def _guess(self, cluster: report_pb2.Cluster) -> Callable[[], object]:
-        device, name = self._device_of(cluster)
-        digest = answers.entry_digest(self._compilation, cluster.name)
-        return functools.partial(
-            entries.load, self._service.client, digest, device.environment(), name
-        )
-
-    def _use_entries(self, cluster: report_pb2.Cluster) -> str:
-        """Returns the cluster's way."""
-        device, name = self._device_of(cluster)
-        settled: Loaded | str | None = None
-        if cluster.HasField("binding"):
-            key, job = cluster.binding.key, device.environment()
-            settled = answers.settle(self._service, self._compilation, cluster.name, key, job, name)
-        if settled is None or (isinstance(settled, Loaded) and not cluster.fixed_inputs):
-            self._choose_in_the_step(cluster, settled)
-            return "artifact"
-        launch, way = self._launch(cluster), "artifact" if isinstance(settled, Loaded) else settled
-        if isinstance(settled, Loaded):
-            self._functions |= settled.functions
-            launch.use(settled.name)
-        elif way == "uncompiled":
-            launch.run_uncompiled()
-        launch.count_as(way, self._ledger.runs)
-        return way
-
-    def _choose_in_the_step(self, cluster: report_pb2.Cluster, expected: Loaded | None) -> None:
-        artifacts = self._compilation.artifacts
-        (digest,) = (
-            a.digest for a in artifacts if (a.cluster, a.kind) == (cluster.name, "function")
-        )
-        library = _compat.FunctionDefLibrary.FromString(self._service.client.blob(digest))
-        self._functions |= function_defs.read_library(library)
-        function = library.function[-1]
-        opened = OpenCluster(cluster, digest, function, *self._device_of(cluster))
-        chooser = Chooser(self._service, opened, self._ledger)
-        if expected is not None:
-            chooser.know(expected)
-        self._choosers.append(chooser)
-        self._launch(cluster).choose_by_inputs(
-            function.signature.name, _compat.token_for(chooser), self._ledger.runs
-        )
-
-    def _launch(self, cluster: report_pb2.Cluster) -> Launch:
-        self._edited.add(cluster.caller)
-        caller = self._functions[cluster.caller]
-        (node,) = (each for each in caller.node_def if each.name == cluster.name)
-        return Launch(self._functions, caller, node)
+def _run_seeded(sequences: Sequences, run: Callable[..., Any], *args: Any) -> Any:
+    sequences.follow_the_global_seed()
+    return run(*args)
 
 
 def _register(functions: Functions, trace: Trace, keep: object) -> _compat.Registered:
@@ -189,12 +103,3 @@ def _register(functions: Functions, trace: Trace, keep: object) -> _compat.Regis
     ]
     function_defs.add({}, main, trace.name.decode())
     return _compat.Registered(main, trace, children, keep)
-
-
-def _fed_sizes(main: Any, report: report_pb2.Report) -> tuple[int, ...]:
-    missing = {feed for each in report.clusters for feed in each.missing_feeds}
-    return tuple(
-        position
-        for position, arg in enumerate(main.signature.input_arg)
-        if arg.name in missing and tf.as_dtype(arg.type) in (tf.int32, tf.int64)
-    )

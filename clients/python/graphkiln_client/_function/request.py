@@ -1,6 +1,6 @@
 """Describes a trace and one call of it to the service. No tensor's value is ever read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -9,7 +9,9 @@ from graphkiln_client import _compat
 from graphkiln_client._compat import Trace
 from graphkiln_client._function import tables
 from graphkiln_client._function.settings import Settings
-from graphkiln_client._runtime import devices
+from graphkiln_client._routes import sequences
+from graphkiln_client._runtime import devices, function_defs
+from graphkiln_client._runtime.function_defs import Functions
 from graphkiln_client._runtime.specs import VARIABLE, Shape, spec
 from graphkiln_client.v1 import kiln_pb2
 
@@ -18,6 +20,9 @@ MAIN = "traced"
 
 JIT_ATTRS = ("_XlaMustCompile", "_noinline")
 """What `jit_compile=True` adds to a trace."""
+
+CALL = "_graphkiln_call"
+"""Numbers a kiln function's call in the graph of a plain tf.function."""
 
 _EFFECTS = "graphkiln_effects"
 
@@ -43,7 +48,7 @@ class Signature(NamedTuple):
 class Inputs:
     """A trace's arguments, and which of them each call has to look at."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, tells_shapes_apart: bool) -> None:
         placeholders = trace.graph.inputs
         self._handles = [i for i, each in enumerate(placeholders) if each.dtype == tf.resource]
         captured = len(placeholders) - len(trace.graph.internal_captures)
@@ -52,12 +57,10 @@ class Inputs:
         self._open = [
             position
             for position, each in enumerate(placeholders)
-            if each.dtype not in (tf.resource, tf.variant) and not each.shape.is_fully_defined()
+            if tells_shapes_apart
+            and each.dtype not in (tf.resource, tf.variant)
+            and not each.shape.is_fully_defined()
         ]
-        self.is_seeded = bool(self._open) and _draws_from_a_seed(trace)
-        if self.is_seeded:
-            # The op's sequence lives in its kernel, so every shape has to share one function.
-            self._open = []
 
     def signature(self, args: Sequence[Any]) -> Signature:
         shapes = tuple((position, _compat.shape_of(args[position])) for position in self._open)
@@ -80,7 +83,7 @@ def graph_of(trace: Trace, signature: Signature, settings: Settings) -> Any:
         function = graph.library.function.add()
         function.CopyFrom(each.cached_definition)
         function.signature.control_output.sort()
-        _note_declared_shapes(function, _compat.graph_if_traced(each))
+        _annotate(function, _compat.graph_if_traced(each))
     function.signature.name = MAIN
     _join_control_outputs(function)
     # With this mark even a few cheap ops are compiled, as they are under `jit_compile=True`.
@@ -94,6 +97,20 @@ def graph_of(trace: Trace, signature: Signature, settings: Settings) -> Any:
     for position in tables.with_scalar_keys(trace):
         function.arg_attr[position].attr["_graphkiln_scalar_keys"].b = True
     return graph
+
+
+def copied_functions(trace: Trace) -> Functions:
+    """The trace's own is under MAIN."""
+    functions = {each.name.decode(): each.cached_definition for each in trace.children}
+    functions[MAIN] = trace.cached_definition
+    copies = {name: function_defs.copy_of(each) for name, each in functions.items()}
+    for each in copies.values():
+        sequences.name_draws(each)
+    return copies
+
+
+def ops_in(functions: Iterable[Any]) -> set[str]:
+    return {node.op for each in functions for node in each.node_def}
 
 
 def options_of(trace: Trace, signature: Signature, settings: Settings) -> kiln_pb2.CompileOptions:
@@ -138,8 +155,9 @@ def _join_control_outputs(function: Any) -> None:
         function.signature.control_output[:] = [_EFFECTS]
 
 
-def _note_declared_shapes(function: Any, graph: Any) -> None:
-    ops = {node.op for node in function.node_def}
+def _annotate(function: Any, graph: Any) -> None:
+    sequences.name_draws(function)
+    ops = ops_in([function])
     opaque = {op for op in ops if any(word in op for word in _OPAQUE_WORDS)}
     for node in function.node_def if opaque and graph is not None else ():
         if node.op in opaque:
@@ -147,11 +165,6 @@ def _note_declared_shapes(function: Any, graph: Any) -> None:
                 each.shape.as_proto() for each in graph.get_operation_by_name(node.name).outputs
             ]
             node.attr["_output_shapes"].CopyFrom(tf.compat.v1.AttrValue(list={"shape": shapes}))
-
-
-def _draws_from_a_seed(trace: Trace) -> bool:
-    return any(
-        "seed2" in node.attr and (node.attr["seed"].i or node.attr["seed2"].i)
-        for each in (trace, *trace.children)
-        for node in each.definition.node_def
-    )
+    # The number depends on what the job traced before.
+    for node in function.node_def if any(op.endswith("PartitionedCall") for op in ops) else ():
+        node.attr.pop(CALL, None)

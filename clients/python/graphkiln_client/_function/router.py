@@ -3,78 +3,50 @@
 import contextlib
 import functools
 import threading
-from collections import Counter
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from graphkiln_client import _compat
+from graphkiln_client import _background, _compat
 from graphkiln_client._compat import Caller, Trace
-from graphkiln_client._function import programs
-from graphkiln_client._function.arguments import Arguments, Traits, plain
+from graphkiln_client._errors import KilnWarning
+from graphkiln_client._function import hints, request
 from graphkiln_client._function.chooser import Ledger
-from graphkiln_client._function.hints import hint_for
 from graphkiln_client._function.history import History
 from graphkiln_client._function.programs import Program
-from graphkiln_client._function.request import JIT_ATTRS, Inputs, Signature
+from graphkiln_client._function.request import Signature
+from graphkiln_client._function.selector import Selector
 from graphkiln_client._function.service import Service
 from graphkiln_client._function.settings import is_disabled
+from graphkiln_client._function.subjects import Call, Enclosing, Subject
+from graphkiln_client._function.traced import Traced
+from graphkiln_client._routes.roster import Roster
+from graphkiln_client._routes.tallies import Standing, Tally
 from graphkiln_client._runtime import devices, entries
 from graphkiln_client._runtime.counters import RunCounts
+from graphkiln_client._shared.choices import COMPILED, PLAIN
 
-
-class _Route:
-    """One trace, and the programs that it has been compiled to."""
-
-    def __init__(self, trace: Trace, role: str, original: Trace) -> None:
-        self.trace = trace
-        self.role = role
-        self.known: dict[Hashable, Program] = {}
-        self._original = original
-        self._is_refused = False
-
-    @functools.cached_property
-    def inputs(self) -> Inputs:
-        return Inputs(self.trace)
-
-    @functools.cached_property
-    def arguments(self) -> Arguments:
-        return Arguments(self._original)
-
-    @functools.cached_property
-    def uncompiled(self) -> Program:
-        return Program("uncompiled", programs.without_jit_compile(self.trace))
-
-    def run_as_asked(self, *args: Any) -> Any:
-        """As the tf.function would, unless `jit_compile=True` refuses what graphkiln takes."""
-        try:
-            return (self.uncompiled.run if self._is_refused else self.trace.call_flat)(*args)
-        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
-            # XLA refuses before anything has run.
-            if self._is_refused or JIT_ATTRS[0] not in self.trace.cached_definition.attr:
-                raise
-        results = self.uncompiled.run(*args)
-        self._is_refused = True
-        return results
-
-    def traits(self, signature: Signature) -> Traits:
-        taped = plain("recording" if self.role == "forward" else "none")
-        return self.arguments.of_call(signature) | {"tf.GradientTape": {"context": taped}}
+_Known = dict[Hashable, Selector]
+_PAST_THE_BOUND = Standing(reason="its shape is past max_shapes", is_settled=True)
+_ENCLOSED = Standing(reason="the function that encloses it has not been called")
 
 
 class Router:
     def __init__(self, service: Service) -> None:
         self.service = service
-        self.calls: Counter[str] = Counter()
+        self.tally = Tally(service.name)
         self.cluster_runs = RunCounts()
-        self.latest: tuple[Trace, Signature] | None = None
         self.history = History()
+        self.latest: tuple[Call, Standing] | None = None
+        self.counts_enclosing_calls = False
         self._has_refused = False
         self._hint = ""
-        self._compiled: Counter[str] = Counter()
-        self._compiling = threading.RLock()
-        self._counting = threading.Lock()
+        self._rosters: dict[str, Roster] = defaultdict(lambda: Roster(service.settings.max_shapes))
+        self._adding = threading.RLock()
+        weakref.finalize(self, self.tally.close)
 
     def anticipate(self, python_function: Callable[..., Any], arguments: Any) -> None:
         """Starts loading what this function used last time, while TensorFlow traces it."""
@@ -83,96 +55,181 @@ class Router:
             device, service = devices.choose(devices.scope()), self.service
             if _compat.may_compile_here() and service.wants_entries(device) and not is_disabled():
                 job = device.environment()
-                self._hint = hint_for(python_function, arguments, service.settings, job)
+                self._hint = hints.hint_for(python_function, arguments, service.settings, job)
                 name = devices.local_name(device, filter(None, [_compat.current_device()]))
-                entries.anticipate(service.client, self._hint, job, name)
+                load = functools.partial(entries.load, service.client, job=job, device=name)
+                _background.start(functools.partial(_load_ahead, service, self._hint, load))
 
     def caller(self, trace: Trace, role: str, original: Trace) -> Caller:
-        route = _Route(trace, role, original)
-        fallback = Program("fallback", route.run_as_asked)
+        traced = Traced(trace, role, original, self.service.settings)
+        choose = functools.partial(self._choose, traced, {})
+        return self._caller(traced, choose, is_counted=role != "backward")
 
+    def _caller(
+        self, traced: Traced, choose: Callable[[Sequence[Any], bool], Program], is_counted: bool
+    ) -> Caller:
         def call(args: Sequence[Any]) -> Any:
             eagerly = tf.executing_eagerly()
             try:
-                program = self._choose(route, args, eagerly)
+                program = choose(args, eagerly)
             except Exception:
-                program = fallback
+                program = (
+                    traced.fallback() if eagerly else Program("traced", traced.trace.call_flat)
+                )
                 with self.service.fallback.guard():
                     raise
-            if role != "backward":
-                with self._counting:
-                    self.calls[program.way if eagerly else "traced"] += 1
+            if is_counted:
+                self.tally.count(program.way if eagerly else "traced")
+            if eagerly and not program.build:
+                traced.has_run_plain = True
             return program.run(*args)
 
         return call
 
-    def _choose(self, route: _Route, args: Sequence[Any], eagerly: bool) -> Program:
+    def _choose(self, traced: Traced, known: _Known, args: Sequence[Any], eagerly: bool) -> Program:
         if not eagerly and not _compat.may_compile_here():
-            return Program("traced", route.trace.call_flat)
-        signature = route.inputs.signature(args)
-        program = route.known.get(signature) or self._add(route, signature, args)
-        if eagerly and program.sizes and not route.inputs.is_seeded:
-            program = self._within_bound(program, route, args)
-        if route.role != "backward":
-            self.latest = route.trace, program.signature or signature
+            return Program("traced", traced.trace.call_flat)
+        signature, conduct = traced.inputs.signature(args), traced.conduct
+        if not eagerly and (conduct.is_timed or not conduct.waits):
+            return self._leave_to_the_enclosing(traced, signature, args)
+        scope = traced.scope() if eagerly else None
+        key = traced.serial, signature, scope if conduct.draws else ""
+        plain = traced.uncompiled if scope is None else traced.plain(scope)
+        if key not in known and is_disabled():
+            return Program("disabled", traced.trace.call_flat)
+        if not self._rosters[traced.role].admits(key, is_final=not conduct.may_change):
+            known.pop(key, None)
+            self._note_refusal(traced, signature)
+            return plain
+        if (selector := known.get(key)) is None:
+            make = functools.partial(self._call_of, traced, signature, args)
+            selector = self._add(traced, known, key, plain, make)
+        if traced.role != "backward" and isinstance(selector.subject, Call):
+            self.latest = selector.subject, selector.standing
+        program = selector.choose()
+        if eagerly and program.sizes and not conduct.has_fixed_state:
+            return program if self._admits_sizes(program, traced, key, args) else plain
         return program
 
-    def _add(self, route: _Route, signature: Signature, args: Sequence[Any]) -> Program:
-        if is_disabled():
-            return Program("disabled", route.trace.call_flat)
-        with self._compiling:
-            if signature not in route.known:
-                if not self._claim(route.role):
-                    if self._is_first_refusal(route):
-                        self.history.note_call(route.traits(signature), compiled=False)
-                    return route.uncompiled
-                placed = route.inputs.with_variables(signature, args)
-                route.known[signature] = self._compile(route, placed)
-                route.known[signature].signature = placed
-                if route.role != "backward":
-                    self.history.note_call(route.traits(signature))
-            return route.known[signature]
+    def _add(
+        self,
+        traced: Traced,
+        known: _Known,
+        key: Hashable,
+        plain: Program,
+        make: Callable[[], Subject],
+    ) -> Selector:
+        with self._adding:
+            if key in known:
+                return known[key]
+            service = self.service
+            selector = Selector(service, make(), traced, plain, self.tally.add_standing())
+            try:
+                service.client.reporter.follow(self.tally)
+                selector.begin()
+            except Exception as error:
+                if not service.settings.fallback or isinstance(error, KilnWarning):
+                    # It raises, so the shape may be tried again.
+                    self._rosters[traced.role].release(key)
+                    self.tally.standings.remove(selector.standing)
+                    raise
+                selector.fail(error)
+            known[key] = selector
+            return selector
 
-    def _compile(self, route: _Route, signature: Signature) -> Program:
+    def _call_of(self, traced: Traced, signature: Signature, args: Sequence[Any]) -> Call:
         hint, self._hint = self._hint, ""
         # A gradient's shapes follow from those of its forward half, which are noted.
-        history = History() if route.role == "backward" else self.history
-        with self.service.fallback.guard():
-            try:
-                ledger = Ledger(self.cluster_runs, history, route.arguments.by_feed(route.trace))
-                program = programs.load(self.service, route.trace, signature, hint, ledger)
-                return program or Program("uncompiled", route.uncompiled.run)
-            except Exception:
-                if not self.service.settings.fallback:
-                    self._compiled[route.role] -= 1  # It raises, so the shape may be tried again.
-                raise
-        return Program("fallback", route.run_as_asked)
+        history = History() if traced.role == "backward" else self.history
+        history.note_call(traced.traits(signature))
+        names = traced.arguments.by_feed(traced.trace)
+        ledger = Ledger(self.cluster_runs, history, names, traced.conduct.waits)
+        placed = traced.inputs.with_variables(signature, args)
+        return Call(self.service, traced.trace, placed, ledger, hint)
 
-    def _within_bound(self, program: Program, route: _Route, args: Sequence[Any]) -> Program:
+    def _leave_to_the_enclosing(
+        self, traced: Traced, signature: Signature, args: Sequence[Any]
+    ) -> Program:
+        """A graph cannot change once it is traced, so its function changes over as a whole."""
+        if is_disabled():
+            return Program("disabled", traced.trace.call_flat)
+        call = traced.enclosed_calls.get(signature) or self._call_of(traced, signature, args)
+        traced.enclosed_calls[signature] = call
+        if traced.role != "backward":
+            self.latest = call, _ENCLOSED
+        _compat.note_in_enclosing_graphs({call.number: (self, call)}, _adopt)
+
+        def run(*args: Any) -> Any:
+            with _compat.attr_scope({request.CALL: tf.compat.v1.AttrValue(i=call.number)}):
+                return traced.uncompiled.run(*args)
+
+        return Program("traced", run)
+
+    def _enclosing_caller(self, trace: Trace, notes: dict[int, tuple["Router", Call]]) -> Caller:
+        traced = Traced(trace, "enclosing", trace, self.service.settings)
+        known: _Known = {}
+        subject = Enclosing(trace, {number: call for number, (_, call) in notes.items()})
+
+        def choose(args: Sequence[Any], eagerly: bool) -> Program:
+            if not eagerly:
+                if _compat.may_compile_here():
+                    _compat.note_in_enclosing_graphs(notes, _adopt)
+                return Program("traced", trace.call_flat)
+            key = traced.serial, (scope := traced.scope())
+            if not self._rosters[traced.role].admits(key, is_final=not traced.conduct.may_change):
+                return traced.plain(scope)
+            if (selector := known.get(key)) is None:
+                selector = self._add(traced, known, key, traced.plain(scope), lambda: subject)
+                for router, call in reversed(notes.values()):
+                    router.latest = call, selector.standing
+            return selector.choose()
+
+        return self._caller(traced, choose, self.counts_enclosing_calls)
+
+    def _admits_sizes(
+        self, program: Program, traced: Traced, key: Hashable, args: Sequence[Any]
+    ) -> bool:
         """XlaLaunch compiles again for each value of a fed size, so those count as shapes."""
         values = tuple(args[position].numpy().tobytes() for position in program.sizes)
-        with self._compiling:
-            if values in program.seen:
-                return program
-            compiled = not program.seen or self._claim(route.role)
-            if compiled or self._is_first_refusal(route):
-                traits = route.arguments.of_values({each: args[each] for each in program.sizes})
-                if route.role != "backward":
+        with self._adding:
+            is_first = values == next(iter(program.seen), values)
+            compiled = is_first or self._rosters[traced.role].admits((key, values))
+            if values not in program.seen and (compiled or self._is_first_refusal(traced)):
+                traits = traced.arguments.of_values({each: args[each] for each in program.sizes})
+                if traced.role != "backward":
                     self.history.note(traits, list(program.seen.values()), compiled)
-            if compiled:
-                program.seen[values] = traits
-                return program
-        return route.uncompiled
+                if compiled:
+                    program.seen[values] = traits
+        return compiled
 
-    def _is_first_refusal(self, route: _Route) -> bool:
+    def _note_refusal(self, traced: Traced, signature: Signature) -> None:
+        if self._is_first_refusal(traced):
+            self.history.note_call(traced.traits(signature), compiled=False)
+        if traced.role != "backward":
+            ledger = Ledger(self.cluster_runs, self.history, {}, False)
+            self.latest = Call(self.service, traced.trace, signature, ledger), _PAST_THE_BOUND
+
+    def _is_first_refusal(self, traced: Traced) -> bool:
         """Every step past max_shapes comes this way, and only one may spend time on the history."""
-        if self._has_refused or route.role == "backward":
+        if self._has_refused or traced.role == "backward":
             return False
         self._has_refused = True
         return True
 
-    def _claim(self, role: str) -> bool:
-        if self._compiled[role] >= self.service.settings.max_shapes:
-            return False
-        self._compiled[role] += 1
-        return True
+
+def _adopt(concrete: Any, notes: dict[int, tuple[Router, Call]]) -> None:
+    """The first kiln function that a plain one calls chooses the route for all of them."""
+    router, _ = next(iter(notes.values()))
+    with router.service.fallback.guard():
+        trace = _compat.trace_of(concrete)
+        _compat.route_calls(concrete, router._enclosing_caller(trace, notes))
+
+
+def _load_ahead(service: Service, hint: str, load: Callable[[str], object]) -> None:
+    with contextlib.suppress(Exception):
+        verdict = service.client.verdict(hint) if service.settings.policy == "fast" else None
+        route = verdict.route if verdict else COMPILED
+        for artifact in (
+            () if route == PLAIN else service.client.recall(hints.for_route(hint, route))
+        ):
+            load(artifact.digest)

@@ -1,9 +1,13 @@
 """One function's dealings with the service."""
 
-import time
+import copy
+import functools
+import weakref
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from graphkiln_client import _background
+from graphkiln_client._background import Errand
 from graphkiln_client._compat import Trace
 from graphkiln_client._errors import KilnError, ServiceUnavailable
 from graphkiln_client._function import request
@@ -11,12 +15,12 @@ from graphkiln_client._function.fallback import Fallback
 from graphkiln_client._function.settings import Settings
 from graphkiln_client._runtime import cache_directory, devices
 from graphkiln_client._runtime.devices import Device
-from graphkiln_client._transport.client import Client
+from graphkiln_client._shared.choices import COMPILED, HOST_CONVOLUTIONS
+from graphkiln_client._transport.endpoint import Endpoint
+from graphkiln_client._transport.job_client import JobClient
 from graphkiln_client.v1 import kiln_pb2, report_pb2
 
 _Answer = TypeVar("_Answer")
-_QUIET_SECONDS = 60
-"""How long to leave a failed service alone, so that each new shape does not wait for it again."""
 
 
 class Service:
@@ -24,26 +28,20 @@ class Service:
         self.name = name
         self.settings = settings
         self.fallback = Fallback(name, settings)
-        self._client: Client | KilnError
+        self._endpoint: Endpoint | KilnError
         try:
-            self._client = Client(
-                settings.server,
-                timeout=settings.timeout,
-                token=settings.token,
-                ca=settings.ca,
-                tls=settings.tls,
-            )
+            self._endpoint = Endpoint.of(settings.server, settings.token, settings.ca, settings.tls)
         except KilnError as error:
             if not settings.fallback:
                 raise
-            self._client = error
-        self._outage: tuple[float, ServiceUnavailable] | None = None
+            self._endpoint = error
 
-    @property
-    def client(self) -> Client:
-        if isinstance(self._client, KilnError):
-            raise self._client
-        return self._client
+    @functools.cached_property
+    def client(self) -> JobClient:
+        """Made at its first use, since a job may fork after it has defined its functions."""
+        if isinstance(self._endpoint, KilnError):
+            raise self._endpoint
+        return JobClient(self._endpoint, self.settings.timeout, self.settings.fallback)
 
     def obstacle(self, device: Device) -> str:
         """Why the job cannot load entries on this device, as a clause; empty if it can."""
@@ -55,43 +53,94 @@ class Service:
         return self.settings.runtime != "launch" and not self.obstacle(device)
 
     def compile(
-        self, trace: Trace, signature: request.Signature, hint: str
+        self,
+        trace: Trace,
+        signature: request.Signature,
+        graph: bytes,
+        options: kiln_pb2.CompileOptions,
+        route: str,
+        hint: str,
     ) -> kiln_pb2.Compilation:
-        options = request.options_of(trace, signature, self.settings)
-        wants_entries = self.wants_entries(signature.device)
-        options.executables = "tensorflow" if wants_entries else "none"
+        def stack_traces() -> Any:
+            with _background.inside_tensorflow():
+                return request.stack_traces(trace).SerializeToString()
+
+        job = signature.device.job() if self.wants_entries(signature.device) else None
         return self.client.compile(
-            request.graph_of(trace, signature, self.settings).SerializeToString(deterministic=True),
-            options,
-            job=signature.device.job() if wants_entries else None,
-            debug_info=lambda: request.stack_traces(trace).SerializeToString(),
+            graph,
+            _for_route(options, route, job),
+            job=job,
+            debug_info=stack_traces,
             hint=hint,
             label=self.name,
         )
 
-    def report(self, trace: Trace, signature: request.Signature | None = None) -> report_pb2.Report:
-        """With the `signature` of a call, whose entries exist, it has their proofs."""
-        job = signature.device.job() if signature and self.wants_entries(signature.device) else None
+    def report(
+        self,
+        trace: Trace,
+        signature: request.Signature | None = None,
+        route: str = COMPILED,
+        is_built: bool = False,
+    ) -> report_pb2.Report:
+        """If the route `is_built`, the report has the proofs of its entries."""
         signature = signature or request.Signature(scope=devices.scope())
+        job = signature.device.job() if is_built and self.wants_entries(signature.device) else None
         graph = request.graph_of(trace, signature, self.settings)
         # Inside the graph they are part of the cache key, so the lines are this job's own.
         graph.debug_info.CopyFrom(request.stack_traces(trace))
-        options = request.options_of(trace, signature, self.settings)
-        options.executables = "tensorflow" if job else "none"
+        options = _for_route(request.options_of(trace, signature, self.settings), route, job)
         return self.client.compile(graph, options, job=job, label=self.name).report
 
     def ask(self, question: Callable[[], _Answer]) -> _Answer:
         """`question` asks for a result and then for its blobs."""
-        if self._outage and self.settings.fallback and time.monotonic() < self._outage[0]:
-            raise self._outage[1]
+        health = self.client.health
         try:
             try:
-                return question()
+                answer = question()
             except KilnError as error:
                 # A blob was evicted in between. Asking for the result again rebuilds it.
                 if error.code not in ("NOT_FOUND", "DATA_LOSS"):
                     raise
-                return question()
+                answer = question()
         except ServiceUnavailable as error:
-            self._outage = time.monotonic() + _QUIET_SECONDS, error
+            health.note_outage(error)
             raise
+        health.note_result()
+        return answer
+
+    def pursue(self, method: Callable[..., _Answer], *args: Any) -> Errand[_Answer]:
+        """Asks in the background, through any outage, for as long as the method's owner lives."""
+        health, alive = self.client.health, weakref.WeakMethod(method)
+
+        def question() -> _Answer:
+            if (bound := alive()) is None:
+                raise KilnError("Its function is gone.", "CANCELLED")
+            return bound(*args)
+
+        def keep_asking() -> _Answer:
+            while True:
+                try:
+                    return self.ask(question)
+                except ServiceUnavailable:
+                    _background.note_delay()
+                while health.outage and alive():
+                    health.wait_for_a_probe()
+
+        return Errand(keep_asking, health.is_answering)
+
+    def announce_outage(self) -> ServiceUnavailable | None:
+        """Returns the present one, of which the process is warned once."""
+        health = self.client.health
+        if (outage := health.outage) and health.claim_warning():
+            self.fallback.ride_out(outage)
+        return outage
+
+
+def _for_route(
+    options: kiln_pb2.CompileOptions, route: str, job: kiln_pb2.Job | None
+) -> kiln_pb2.CompileOptions:
+    options = copy.deepcopy(options)
+    options.executables = "tensorflow" if job else "none"
+    if route == HOST_CONVOLUTIONS:
+        options.policy = HOST_CONVOLUTIONS
+    return options

@@ -25,6 +25,7 @@ class Settings:
     token: str | None = field(default=None, repr=False)
     ca: CaFile | None = None
     tls: bool | None = None
+    wait: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

@@ -13,8 +13,10 @@ class KilnFunction(Protocol):
     def calls(self) -> Counter[str]:
         """How many calls ran in each way.
 
-        `artifact` and `launch` ran compiled. `uncompiled` had nothing worth compiling, or came
-        after `max_shapes`. `fallback` met a failure, and `disabled` met GRAPHKILN_DISABLE.
+        `artifact` and `launch` ran compiled. `pending` ran plain while its executable was on the
+        way. `uncompiled` ran plain by choice: to be timed, as the faster route, for want of
+        anything to compile, or past `max_shapes`. `fallback` met a failure, and `disabled` met
+        GRAPHKILN_DISABLE.
         `traced` became part of another function's graph, whose calls are not counted.
         """
 
@@ -23,7 +25,7 @@ class KilnFunction(Protocol):
         """On the artifact runtime, cluster runs by way: `artifact`, `launch` or `uncompiled`."""
 
     def explain(self, *args: Any, **kwargs: Any) -> Explanation:
-        """The report for these arguments or the latest call, and why it compiled again."""
+        """The route and the report for these arguments or the latest call."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 

@@ -68,6 +68,12 @@ def gpus() -> tuple[Device, ...]:
     return tuple(found)
 
 
+def synchronize() -> None:
+    """Waits for what has been handed to a GPU's stream, or to an asynchronous executor."""
+    if gpus() or not tf.config.experimental.get_synchronous_execution():
+        tf.test.experimental.sync_devices()
+
+
 def scope() -> str:
     """The enclosing `tf.device`, if the job has a choice of devices."""
     return _compat.current_device() or "" if gpus() else ""

@@ -1,16 +1,15 @@
 """Fetches and checks the service's entries, and has TensorFlow load each once in a process."""
 
-import atexit
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
 import tensorflow as tf
 
-from graphkiln_client import _compat
+from graphkiln_client import _background, _compat
 from graphkiln_client._runtime import cache_directory, function_defs, loader
 from graphkiln_client._runtime.function_defs import Functions
 from graphkiln_client._shared.environments import Environment
@@ -67,22 +66,17 @@ def load(
     outcome = _outcomes.setdefault((digest, device), ours)
     if outcome is ours:
         prepare = functools.partial(_prepare, loaded, device, outcome)
-        _in_background(prepare) if in_a_step else prepare()
+        _background.start(prepare) if in_a_step else prepare()
     with contextlib.suppress(TimeoutError):
         if failure := outcome.result(_PATIENCE_IN_A_STEP_SECONDS if in_a_step else None):
             raise Unloadable(failure)
     return loaded
 
 
-def anticipate(client: Client, hint: str, job: Environment, device: str) -> None:
-    """Loads in the background what was last used under `hint`, where `load` then finds it."""
-
-    def load_all() -> None:
-        with contextlib.suppress(Exception):
-            for artifact in client.recall(hint):
-                load(client, artifact.digest, job, device)
-
-    _in_background(load_all)
+def compile_here(function: str, inputs: kiln_pb2.Entry, device: str) -> None:
+    """For a registered function that has no entry. If it fails, its XlaLaunch will say why."""
+    with contextlib.suppress(Exception), _background.inside_tensorflow(), tf.init_scope():
+        loader.prepare(function, inputs, device)
 
 
 def load_side_by_side(loads: Sequence[Callable[[], object]]) -> None:
@@ -94,12 +88,7 @@ def load_side_by_side(loads: Sequence[Callable[[], object]]) -> None:
                 each()
 
     if len(loads) > 1:
-        _in_background(from_the_end)
-
-
-def _in_background(work: Callable[[], None]) -> None:
-    with contextlib.suppress(RuntimeError):  # Python starts no thread while it exits.
-        threading.Thread(target=work, name="graphkiln-load", daemon=True).start()
+        _background.start(from_the_end)
 
 
 def _check(entry: kiln_pb2.Entry, job: Environment, cluster_key: str) -> None:
@@ -115,7 +104,7 @@ def _check(entry: kiln_pb2.Entry, job: Environment, cluster_key: str) -> None:
 
 
 def _install(entry: kiln_pb2.Entry) -> Loaded:
-    with _EXIT.held_off():
+    with _background.inside_tensorflow():
         try:
             cache_directory.write(entry.cached)
         except OSError as error:
@@ -131,42 +120,9 @@ def _install(entry: kiln_pb2.Entry) -> Loaded:
 def _prepare(loaded: Loaded, device: str, outcome: Future[str]) -> None:
     failure = ""
     try:
-        with _EXIT.held_off(), tf.init_scope():
+        with _background.inside_tensorflow(), tf.init_scope():
             loader.prepare(loaded.name, loaded.entry, device)
     except Exception as error:
         failure = f"an executable did not load ({str(error).strip()})"
     finally:
         outcome.set_result(failure)
-
-
-class _Exit:
-    """Python aborts if it ends while a thread of ours is inside TensorFlow."""
-
-    def __init__(self) -> None:
-        self._inside: set[threading.Thread] = set()
-        self._has_begun = False
-        self._changed = threading.Condition()
-        atexit.register(self._begin)
-
-    @contextlib.contextmanager
-    def held_off(self) -> Iterator[None]:
-        thread = threading.current_thread()
-        with self._changed:
-            if self._has_begun and thread.daemon:
-                raise Unloadable("the job is ending")
-            self._inside.add(thread)
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._inside.discard(thread)
-                self._changed.notify_all()
-
-    def _begin(self) -> None:
-        with self._changed:
-            self._has_begun = True
-            # In a forked child, the parent's threads are not alive.
-            self._changed.wait_for(lambda: not any(each.is_alive() for each in self._inside))
-
-
-_EXIT = _Exit()

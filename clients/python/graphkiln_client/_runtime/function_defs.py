@@ -29,10 +29,15 @@ def called_from(function: Any, functions: Functions) -> list[str]:
     """The functions that one needs, each after those that it needs itself."""
     found: dict[str, None] = {}
     for node in function.node_def:
-        for name in (node.op, *(each.name for each in _callees(node))):
+        for name in called_by(node):
             if name in functions and name not in found:
                 found.update(dict.fromkeys([*called_from(functions[name], functions), name]))
     return list(found)
+
+
+def called_by(node: Any) -> list[str]:
+    """Among them is its op, which may be a function's name."""
+    return [node.op, *(each.name for each in _callees(node))]
 
 
 def rename_edited(functions: Functions, main: str, edited: Container[str]) -> None:

@@ -60,12 +60,12 @@ class Client:
         sent. `hint` names the result for `recall`. `label` names it in the service's list of
         compilations, in up to 256 characters; by default it is the function's name.
         """
-        operation = Operation(self._requests.timeout)
+        operation = self._begin()
         return self._requests.compile(operation, graph, options, job, debug_info, hint, label)
 
     def specialize(self, request: kiln_pb2.SpecializeRequest) -> kiln_pb2.SpecializeResponse:
         """Compiles one cluster for exact shapes and constants."""
-        return self._requests.specialize(Operation(self._requests.timeout), request)
+        return self._requests.specialize(self._begin(), request)
 
     def inspect(
         self,
@@ -79,7 +79,7 @@ class Client:
 
         Each of `constants` is an argument's position and its value in JSON, such as `1=[4,-1]`.
         """
-        operation = Operation(self._requests.timeout)
+        operation = self._begin()
         return self._requests.inspect(operation, graph, options, constants, stages)
 
     def extract(
@@ -90,23 +90,26 @@ class Client:
         name: str = "",
     ) -> kiln_pb2.ExtractFunctionResponse:
         """Returns a function of the graph's library, or makes one called `name` of a subgraph."""
-        return self._requests.extract(Operation(self._requests.timeout), graph, options, name)
+        return self._requests.extract(self._begin(), graph, options, name)
 
     def blob(self, digest: str) -> bytes:
         """Returns a graph or an artifact, checked against its digest.
 
         On NOT_FOUND, repeat the request whose result named it.
         """
-        return self._requests.blob(Operation(self._requests.timeout), digest)
+        return self._requests.blob(self._begin(), digest)
 
     def targets(self) -> list[kiln_pb2.Target]:
         """Returns what the service's workers can compile for."""
-        return self._requests.targets(Operation(self._requests.timeout))
+        return self._requests.targets(self._begin())
 
     def passes(self) -> kiln_pb2.ListPassesResponse:
         """Returns the passes that a request may name, and those of each form."""
-        return self._requests.passes(Operation(self._requests.timeout))
+        return self._requests.passes(self._begin())
 
     def recall(self, hint: str) -> list[kiln_pb2.Artifact]:
         """Returns the executables last compiled under a hint, or none if that is not quick."""
-        return self._requests.recall(Operation(self._requests.recall_timeout), hint)
+        return self._requests.recall(self._begin().quick_part(), hint)
+
+    def _begin(self) -> Operation:
+        return Operation(self._requests.timeout)

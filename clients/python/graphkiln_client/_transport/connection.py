@@ -17,6 +17,8 @@ from graphkiln_client._transport.endpoint import Endpoint
 
 _Result = TypeVar("_Result")
 
+QUICK_SECONDS = 1.0
+
 _RETRY_KEY = "grpc-retry-pushback-ms"
 _RETRY_PAUSES = (0.05, 0.15, 0.3, 0.6, 0.9)
 _SECONDS_BETWEEN_PROBES = 2.0
@@ -26,11 +28,30 @@ _SHORTEST_PAUSE = 0.05
 _jitter = random.SystemRandom()
 
 
+class Observer:
+    """Follows an operation's calls. This one lets the caller wait for them all."""
+
+    leaves_work_running = False
+    """Whether a compile goes on when the operation ends."""
+
+    @contextlib.contextmanager
+    def calling(self, method: str) -> Iterator[None]:
+        """Around each call. It may raise in the call's place."""
+        yield
+
+    def before_retry(self, error: ServiceUnavailable) -> None:
+        """It may raise, to end the retries."""
+
+    def before_work(self, operation: "Operation") -> None:
+        """The service has taken the request, and has no result for it yet."""
+
+
 class Operation:
     """One use of the client, with all its calls and retries. Any thread may cancel it."""
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, observer: Observer | None = None) -> None:
         self.timeout = timeout
+        self.observer = observer or Observer()
         self._deadline = time.monotonic() + timeout
         self._cancellation: Future[None] = Future()
 
@@ -42,6 +63,15 @@ class Operation:
     def cancelled(self) -> bool:
         return self._cancellation.cancelled()
 
+    def lift_deadline(self) -> None:
+        self._deadline = math.inf
+
+    def quick_part(self) -> "Operation":
+        """For a question whose answer is not worth a long wait."""
+        part = Operation(min(self.timeout, QUICK_SECONDS), self.observer)
+        self.on_cancel(part.cancel)
+        return part
+
     def cancel(self) -> None:
         self._cancellation.cancel()
 
@@ -49,7 +79,7 @@ class Operation:
         self._cancellation.add_done_callback(lambda _: action())
 
 
-class _Transient(ServiceUnavailable):
+class Transient(ServiceUnavailable):
     """Another try may succeed."""
 
 
@@ -77,15 +107,17 @@ class Connection:
         while True:
             try:
                 return attempt()
-            except _Transient as error:
+            except Transient as error:
                 pause = next(pauses, math.inf) * _jitter.uniform(0.75, 1.25)
                 if pause >= operation.seconds_left:
                     raise ServiceUnavailable(str(error)) from error.__cause__
+                operation.observer.before_retry(ServiceUnavailable(str(error)))
                 self._pause(operation, pause)
             except _Overloaded as error:
                 pause = error.retry_seconds * _jitter.uniform(1, 1.5)
                 if pause >= operation.seconds_left:
                     raise ServiceUnavailable(str(error), error.code) from error.__cause__
+                operation.observer.before_retry(error)
                 self._pause(operation, pause)
             except KilnError as error:
                 # A worker may have been killed by chance; twice, the request is to blame.
@@ -97,6 +129,7 @@ class Connection:
         """Calls a method that has one answer."""
         with (
             self._channels.current() as channel,
+            operation.observer.calling(method),
             self._calling(
                 operation, channel, getattr(channel.stub, method).future, request
             ) as call,
@@ -107,6 +140,7 @@ class Connection:
         """Calls a method that has a stream of answers."""
         with (
             self._channels.current() as channel,
+            operation.observer.calling(method),
             self._calling(operation, channel, getattr(channel.stub, method), request) as call,
         ):
             return list(call)
@@ -146,10 +180,10 @@ class Connection:
             if silent.is_set():
                 self._channels.retire(channel)
                 # An old connection may have gone with its node, or with its entry in a NAT.
-                kind = _Transient if channel.has_answered else ServiceUnavailable
+                kind = Transient if channel.has_answered else ServiceUnavailable
                 raise kind(self._unavailable("it does not answer.")) from None
             failure = self._error_of(call, operation)
-            if isinstance(failure, _Transient):
+            if isinstance(failure, Transient):
                 self._channels.retire(channel)
             raise failure from error
         finally:
@@ -159,7 +193,7 @@ class Connection:
     def _error_of(self, call: grpc.Call, operation: Operation) -> KilnError:
         code, details = call.code().name, call.details()
         if code in ("UNAVAILABLE", "CANCELLED"):
-            return _Transient(self._unavailable(details + self._tls_advice(details)))
+            return Transient(self._unavailable(details + self._tls_advice(details)))
         if code == "RESOURCE_EXHAUSTED" and (seconds := _retry_seconds(call)):
             return _Overloaded(self._unavailable(details), seconds)
         if code == "UNAUTHENTICATED":

@@ -13,14 +13,13 @@ from google.protobuf.message import Message
 
 from graphkiln_client._errors import KilnError, invalid
 from graphkiln_client._transport.cache import DiskCache, default_directory, digest_of
-from graphkiln_client._transport.connection import Connection, Operation
+from graphkiln_client._transport.connection import QUICK_SECONDS, Connection, Operation, Transient
 from graphkiln_client._transport.endpoint import Endpoint
 from graphkiln_client.v1 import kiln_pb2 as pb
 
 _Result = TypeVar("_Result", pb.Compilation, pb.SpecializeResponse)
 _AboutInput = pb.CompileRequest | pb.InspectFunctionRequest | pb.ExtractFunctionRequest
 
-_RECALL_SECONDS = 1.0
 _CHUNK_BYTES = 1 << 20
 _MAX_INLINE_BYTES = 16 << 20
 _MAX_DEBUG_INFO_BYTES = 32 << 20
@@ -33,7 +32,7 @@ class Requests:
         if not timeout > 0:
             raise invalid(f"The timeout has to be a positive number of seconds, not {timeout}.")
         self.timeout = timeout
-        self.recall_timeout = min(timeout, _RECALL_SECONDS)
+        self.recall_timeout = min(timeout, QUICK_SECONDS)
         self._build: tuple[float, str | None] = -math.inf, None
         """When the service last said what its build is, or failed to."""
         self._connection = Connection(endpoint)
@@ -60,6 +59,7 @@ class Requests:
         )
         key = _key(request)
         request.hint, request.label = hint, label
+        request.background = operation.observer.leaves_work_running
         traces = functools.cache(debug_info or bytes)
         compilation = self._result(
             operation, key, pb.Compilation, lambda: self._send(operation, request, content, traces)
@@ -134,6 +134,30 @@ class Requests:
         except KilnError:
             return []
 
+    def verdict(self, operation: Operation, key: str) -> pb.Verdict | None:
+        """None also if the service cannot say at once."""
+        request = pb.GetVerdictRequest(key=key)
+        if (stored := self._cache.record(_key(request))) is not None:
+            verdict = pb.Verdict.FromString(stored)
+            if not self._is_out_of_date(operation, pb.Toolchain(build=verdict.build)):
+                return verdict
+        try:
+            answer = self._connection.ask(operation.quick_part(), "GetVerdict", request)
+        except KilnError:
+            return None
+        self._build = time.monotonic(), answer.toolchain.build
+        if not answer.HasField("verdict"):
+            return None
+        self._cache.put_record(_key(request), answer.verdict.SerializeToString())
+        return cast(pb.Verdict, answer.verdict)
+
+    def keep_verdict(self, verdict: pb.Verdict) -> None:
+        for key in filter(None, (verdict.key, verdict.hint)):
+            self._cache.put_record(_key(pb.GetVerdictRequest(key=key)), verdict.SerializeToString())
+
+    def ask_once(self, operation: Operation, method: str, request: Message) -> None:
+        self._connection.ask(operation, method, request)
+
     def _result(
         self,
         operation: Operation,
@@ -166,8 +190,7 @@ class Requests:
         """The service may have mended a miscompile. While it is down, the disk's answer stands."""
         asked_at, build = self._build
         if time.monotonic() - asked_at > _BUILD_TRUSTED_SECONDS:
-            quick = Operation(self.recall_timeout)
-            operation.on_cancel(quick.cancel)
+            quick = operation.quick_part()
             try:
                 answer = self._connection.ask(quick, "ListTargets", pb.ListTargetsRequest())
                 build = answer.toolchain.build
@@ -182,8 +205,7 @@ class Requests:
         untuned = {each.target for each in executables if not each.autotuned} - {"cpu"}
         if not untuned and not result.mismatch:
             return False
-        quick = Operation(self.recall_timeout)
-        operation.on_cancel(quick.cancel)
+        quick = operation.quick_part()
         # It raises if the service is down, and then the disk's answer stands without a long wait.
         tuners = {e.name for e in self._targets(quick) if e.autotuned and not e.tensorflow}
         return bool(result.mismatch or tuners & untuned)
@@ -210,7 +232,25 @@ class Requests:
         debug_info: Callable[[], bytes],
     ) -> pb.Compilation:
         response = self._ask_by_digest(operation, "Compile", by_digest, content, debug_info)
-        return cast(pb.Compilation, response.compilation)
+        accepted = cast(pb.Compilation, response.compilation)
+        return accepted if accepted.state == "succeeded" else self._follow(operation, accepted)
+
+    def _follow(self, operation: Operation, accepted: pb.Compilation) -> pb.Compilation:
+        operation.observer.before_work(operation)
+        request = pb.WatchCompilationRequest(id=accepted.id)
+        try:
+            *_, last = self._connection.stream(operation, "WatchCompilation", request)
+        except KilnError as error:
+            if error.code == "NOT_FOUND":
+                raise Transient("The service has lost the compilation.") from error
+            raise
+        ended = cast(pb.Compilation, last.compilation)
+        if ended.error.code in ("UNAVAILABLE", "CANCELLED"):
+            raise Transient(ended.error.message)
+        if ended.state != "succeeded":
+            raise KilnError(ended.error.message, ended.error.code)
+        ended.mismatch, ended.cached = accepted.mismatch, False
+        return ended
 
     def _ask_about(
         self, operation: Operation, method: str, request: _AboutInput, content: bytes

@@ -49,7 +49,9 @@ class CompileOptions(google.protobuf.message.Message):
     compute. The default is launch.
     """
     policy: builtins.str
-    """Compile what pays, or all that is safe. The choices are fast, all. The default is fast."""
+    """Compile what pays, all that is safe, or what pays but no convolution. The choices are fast,
+    all, host-convolutions. The default is fast.
+    """
     semantics: builtins.str
     """Keep TensorFlow's checks and seeds, or act as jit_compile=True does. The choices are
     tensorflow, xla. The default is tensorflow.
@@ -651,6 +653,160 @@ class RecallResponse(google.protobuf.message.Message):
 global___RecallResponse = RecallResponse
 
 @typing.final
+class Verdict(google.protobuf.message.Message):
+    """Which route ran a program fastest, on one type of machine."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class StepSecondsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    KEY_FIELD_NUMBER: builtins.int
+    HINT_FIELD_NUMBER: builtins.int
+    ROUTE_FIELD_NUMBER: builtins.int
+    STEP_SECONDS_FIELD_NUMBER: builtins.int
+    BUILD_FIELD_NUMBER: builtins.int
+    key: builtins.str
+    """A digest of the program and the machine, which the job makes."""
+    hint: builtins.str
+    """It is also kept under this digest, which a job knows before it traces. That one is a guess."""
+    route: builtins.str
+    """`plain`, `compiled` or `host-convolutions`."""
+    build: builtins.str
+    """Of the toolchain that compiled the program. A verdict holds only for that one."""
+    @property
+    def step_seconds(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+        """By route, the median time of a step."""
+
+    def __init__(
+        self,
+        *,
+        key: builtins.str = ...,
+        hint: builtins.str = ...,
+        route: builtins.str = ...,
+        step_seconds: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        build: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["build", b"build", "hint", b"hint", "key", b"key", "route", b"route", "step_seconds", b"step_seconds"]) -> None: ...
+
+global___Verdict = Verdict
+
+@typing.final
+class GetVerdictRequest(google.protobuf.message.Message):
+    """Names the verdict to return."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: builtins.int
+    key: builtins.str
+    """A verdict's key or its hint."""
+    def __init__(
+        self,
+        *,
+        key: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["key", b"key"]) -> None: ...
+
+global___GetVerdictRequest = GetVerdictRequest
+
+@typing.final
+class GetVerdictResponse(google.protobuf.message.Message):
+    """The answer to GetVerdict."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VERDICT_FIELD_NUMBER: builtins.int
+    TOOLCHAIN_FIELD_NUMBER: builtins.int
+    @property
+    def verdict(self) -> global___Verdict:
+        """Unset if there is none."""
+
+    @property
+    def toolchain(self) -> global___Toolchain: ...
+    def __init__(
+        self,
+        *,
+        verdict: global___Verdict | None = ...,
+        toolchain: global___Toolchain | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["toolchain", b"toolchain", "verdict", b"verdict"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["toolchain", b"toolchain", "verdict", b"verdict"]) -> None: ...
+
+global___GetVerdictResponse = GetVerdictResponse
+
+@typing.final
+class ReportStepsRequest(google.protobuf.message.Message):
+    """What has happened in a job since its last report."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class CallsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    VERDICTS_FIELD_NUMBER: builtins.int
+    CALLS_FIELD_NUMBER: builtins.int
+    PLAIN_SECONDS_FIELD_NUMBER: builtins.int
+    CHOSEN_SECONDS_FIELD_NUMBER: builtins.int
+    plain_seconds: builtins.float
+    """By their verdicts, what the calls that have one would have taken as plain TensorFlow, and took."""
+    chosen_seconds: builtins.float
+    @property
+    def verdicts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Verdict]: ...
+    @property
+    def calls(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """By the way that they ran, such as `artifact` or `fallback`."""
+
+    def __init__(
+        self,
+        *,
+        verdicts: collections.abc.Iterable[global___Verdict] | None = ...,
+        calls: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+        plain_seconds: builtins.float = ...,
+        chosen_seconds: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls", "chosen_seconds", b"chosen_seconds", "plain_seconds", b"plain_seconds", "verdicts", b"verdicts"]) -> None: ...
+
+global___ReportStepsRequest = ReportStepsRequest
+
+@typing.final
+class ReportStepsResponse(google.protobuf.message.Message):
+    """The answer to ReportSteps."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ReportStepsResponse = ReportStepsResponse
+
+@typing.final
 class ListTargetsRequest(google.protobuf.message.Message):
     """Asks for the targets."""
 
@@ -939,6 +1095,7 @@ class SpecializeRequest(google.protobuf.message.Message):
     ARTIFACTS_FIELD_NUMBER: builtins.int
     EXECUTABLES_FIELD_NUMBER: builtins.int
     IN_PLACE_FIELD_NUMBER: builtins.int
+    OUTLIVES_CALL_FIELD_NUMBER: builtins.int
     function_digest: builtins.str
     """The cluster's `function` artifact."""
     layout: builtins.str
@@ -946,6 +1103,8 @@ class SpecializeRequest(google.protobuf.message.Message):
     executables: builtins.str
     in_place: builtins.bool
     """As in the report's Cluster."""
+    outlives_call: builtins.bool
+    """The work goes on when the call ends, so that a later one finds the result."""
     @property
     def specs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """One static spec for each of the cluster's arguments."""
@@ -979,9 +1138,10 @@ class SpecializeRequest(google.protobuf.message.Message):
         artifacts: collections.abc.Iterable[builtins.str] | None = ...,
         executables: builtins.str = ...,
         in_place: builtins.bool = ...,
+        outlives_call: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["job", b"job"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "constants", b"constants", "executables", b"executables", "function_digest", b"function_digest", "in_place", b"in_place", "job", b"job", "layout", b"layout", "specs", b"specs", "stacks", b"stacks", "targets", b"targets"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "constants", b"constants", "executables", b"executables", "function_digest", b"function_digest", "in_place", b"in_place", "job", b"job", "layout", b"layout", "outlives_call", b"outlives_call", "specs", b"specs", "stacks", b"stacks", "targets", b"targets"]) -> None: ...
 
 global___SpecializeRequest = SpecializeRequest
 

@@ -53,6 +53,16 @@ class KilnStub(object):
                 request_serializer=graphkiln_dot_v1_dot_kiln__pb2.RecallRequest.SerializeToString,
                 response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.RecallResponse.FromString,
                 )
+        self.GetVerdict = channel.unary_unary(
+                '/graphkiln.v1.Kiln/GetVerdict',
+                request_serializer=graphkiln_dot_v1_dot_kiln__pb2.GetVerdictRequest.SerializeToString,
+                response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.GetVerdictResponse.FromString,
+                )
+        self.ReportSteps = channel.unary_unary(
+                '/graphkiln.v1.Kiln/ReportSteps',
+                request_serializer=graphkiln_dot_v1_dot_kiln__pb2.ReportStepsRequest.SerializeToString,
+                response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.ReportStepsResponse.FromString,
+                )
         self.ListTargets = channel.unary_unary(
                 '/graphkiln.v1.Kiln/ListTargets',
                 request_serializer=graphkiln_dot_v1_dot_kiln__pb2.ListTargetsRequest.SerializeToString,
@@ -142,6 +152,20 @@ class KilnServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetVerdict(self, request, context):
+        """Returns the route that jobs measured to be the fastest for a program, if any has.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportSteps(self, request, context):
+        """Takes a job's new verdicts, and how its calls have run since its last report.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListTargets(self, request, context):
         """Returns what the workers can compile for.
         """
@@ -222,6 +246,16 @@ def add_KilnServicer_to_server(servicer, server):
                     servicer.Recall,
                     request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.RecallRequest.FromString,
                     response_serializer=graphkiln_dot_v1_dot_kiln__pb2.RecallResponse.SerializeToString,
+            ),
+            'GetVerdict': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetVerdict,
+                    request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.GetVerdictRequest.FromString,
+                    response_serializer=graphkiln_dot_v1_dot_kiln__pb2.GetVerdictResponse.SerializeToString,
+            ),
+            'ReportSteps': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportSteps,
+                    request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.ReportStepsRequest.FromString,
+                    response_serializer=graphkiln_dot_v1_dot_kiln__pb2.ReportStepsResponse.SerializeToString,
             ),
             'ListTargets': grpc.unary_unary_rpc_method_handler(
                     servicer.ListTargets,
@@ -383,6 +417,40 @@ class Kiln(object):
         return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/Recall',
             graphkiln_dot_v1_dot_kiln__pb2.RecallRequest.SerializeToString,
             graphkiln_dot_v1_dot_kiln__pb2.RecallResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetVerdict(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/GetVerdict',
+            graphkiln_dot_v1_dot_kiln__pb2.GetVerdictRequest.SerializeToString,
+            graphkiln_dot_v1_dot_kiln__pb2.GetVerdictResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ReportSteps(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/ReportSteps',
+            graphkiln_dot_v1_dot_kiln__pb2.ReportStepsRequest.SerializeToString,
+            graphkiln_dot_v1_dot_kiln__pb2.ReportStepsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -72,6 +72,18 @@ class KilnStub:
     loading early: only Compile says what belongs to a graph.
     """
 
+    GetVerdict: grpc.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.GetVerdictRequest,
+        graphkiln_client.v1.kiln_pb2.GetVerdictResponse,
+    ]
+    """Returns the route that jobs measured to be the fastest for a program, if any has."""
+
+    ReportSteps: grpc.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.ReportStepsRequest,
+        graphkiln_client.v1.kiln_pb2.ReportStepsResponse,
+    ]
+    """Takes a job's new verdicts, and how its calls have run since its last report."""
+
     ListTargets: grpc.UnaryUnaryMultiCallable[
         graphkiln_client.v1.kiln_pb2.ListTargetsRequest,
         graphkiln_client.v1.kiln_pb2.ListTargetsResponse,
@@ -160,6 +172,18 @@ class KilnAsyncStub:
     """Returns the executables that were last asked for under a hint, if any. They are a guess, for
     loading early: only Compile says what belongs to a graph.
     """
+
+    GetVerdict: grpc.aio.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.GetVerdictRequest,
+        graphkiln_client.v1.kiln_pb2.GetVerdictResponse,
+    ]
+    """Returns the route that jobs measured to be the fastest for a program, if any has."""
+
+    ReportSteps: grpc.aio.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.ReportStepsRequest,
+        graphkiln_client.v1.kiln_pb2.ReportStepsResponse,
+    ]
+    """Takes a job's new verdicts, and how its calls have run since its last report."""
 
     ListTargets: grpc.aio.UnaryUnaryMultiCallable[
         graphkiln_client.v1.kiln_pb2.ListTargetsRequest,
@@ -263,6 +287,22 @@ class KilnServicer(metaclass=abc.ABCMeta):
         """Returns the executables that were last asked for under a hint, if any. They are a guess, for
         loading early: only Compile says what belongs to a graph.
         """
+
+    @abc.abstractmethod
+    def GetVerdict(
+        self,
+        request: graphkiln_client.v1.kiln_pb2.GetVerdictRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[graphkiln_client.v1.kiln_pb2.GetVerdictResponse, collections.abc.Awaitable[graphkiln_client.v1.kiln_pb2.GetVerdictResponse]]:
+        """Returns the route that jobs measured to be the fastest for a program, if any has."""
+
+    @abc.abstractmethod
+    def ReportSteps(
+        self,
+        request: graphkiln_client.v1.kiln_pb2.ReportStepsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[graphkiln_client.v1.kiln_pb2.ReportStepsResponse, collections.abc.Awaitable[graphkiln_client.v1.kiln_pb2.ReportStepsResponse]]:
+        """Takes a job's new verdicts, and how its calls have run since its last report."""
 
     @abc.abstractmethod
     def ListTargets(

@@ -120,6 +120,8 @@ class _Fences:
         inputs, outputs = self._table.inputs(node), self._table[node]
         if node.op == "Cast":
             return _cast(inputs[0].dtype)
+        if algebra.ACCUMULATES in node.attrs:
+            return algebra.OPAQUE
         if rule is algebra.CONTRACTION:
             work, is_sized = registry.flops(node, inputs, outputs)
             if is_sized and work <= 2 * outputs[0].element_count:

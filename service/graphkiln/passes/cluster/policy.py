@@ -249,7 +249,7 @@ class Clustering:
             return _NO_WORK
         # Only XLA gives the numbers that its semantics promise for a random op.
         inner = (each for node in working for each in nested_nodes(node))
-        if self._policy != "fast" or any(
+        if self._policy == "all" or any(
             registry.info(each).random and not self._rules.is_strict(each) for each in inner
         ):
             return None

@@ -1,0 +1,1 @@
+"""The parts of choosing a route that need nothing of a function: clock, counts and state."""
