@@ -29,13 +29,14 @@ def main(workload, wrapper, options):
         first, loss = timed(lambda: float(function(*batch)))
     except tf.errors.InvalidArgumentError:
         return answer(refused=True)
+    ways = list(getattr(function, "calls", ()))
     answer(
         trace=trace,
         first=first,
         start=trace + first,
         # The later ones depend on the updates too.
         losses=[loss, float(function(*batch)), float(function(*batch))],
-        ways=list(getattr(function, "calls", ())),
+        ways=ways,
         device="GPU" if tf.config.list_logical_devices("GPU") else "CPU",
     )
     for line in sys.stdin:

@@ -13,7 +13,7 @@ TARGETS = (
 )
 
 
-def _table(header, rows):
+def table(header, rows):
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
@@ -29,7 +29,7 @@ def _figures(results, title, figure, digits):
         return f"{1000 * figures[figure]:,.{digits}f}" if figure in figures else "refused"
 
     rows = [[route, *(cell(each[route]) for each in results.values())] for route in routes]
-    return _table([title, *results], rows)
+    return table([title, *results], rows)
 
 
 def _ratios(results, figure, ours, peer):
@@ -60,7 +60,7 @@ def tables(results):
     return "\n\n".join(
         [
             f"The steps ran on a {' and a '.join(sorted(filter(None, devices)))}.",
-            _table(["Measure", "Ratio", "Geometric mean", "Worst", "Target"], rows),
+            table(["Measure", "Ratio", "Geometric mean", "Worst", "Target"], rows),
             _figures(timed, "First call beyond tracing, ms", "first", 0),
             _figures(timed, "Later steps, median ms", "step", 2),
             _figures(timed, "Tracing, ms", "trace", 0),

@@ -58,6 +58,7 @@ for _owner, _names in _METHODS.items():
 FunctionDef = function_pb2.FunctionDef
 FunctionDefLibrary = function_pb2.FunctionDefLibrary
 EagerTensor = ops.EagerTensor
+executing_eagerly = context.executing_eagerly
 trace_types = default_types
 op_definition = op_def_registry.get
 current_device = device_util.current

@@ -45,6 +45,9 @@ class Signature(NamedTuple):
         return devices.choose(self.scope, (placement for _, placement in self.variables))
 
 
+_ONLY_SIGNATURE = Signature()
+
+
 class Inputs:
     """A trace's arguments, and which of them each call has to look at."""
 
@@ -63,6 +66,8 @@ class Inputs:
         ]
 
     def signature(self, args: Sequence[Any]) -> Signature:
+        if not self._open and not self._may_alias and not devices.gpus():
+            return _ONLY_SIGNATURE
         shapes = tuple((position, _compat.shape_of(args[position])) for position in self._open)
         return Signature(shapes, self.aliases(args) if self._may_alias else (), devices.scope())
 

@@ -69,7 +69,7 @@ class Router:
         self, traced: Traced, choose: Callable[[Sequence[Any], bool], Program], is_counted: bool
     ) -> Caller:
         def call(args: Sequence[Any]) -> Any:
-            eagerly = tf.executing_eagerly()
+            eagerly = _compat.executing_eagerly()
             try:
                 program = choose(args, eagerly)
             except Exception:
@@ -92,16 +92,17 @@ class Router:
         signature, conduct = traced.inputs.signature(args), traced.conduct
         if not eagerly and (conduct.is_timed or not conduct.waits):
             return self._leave_to_the_enclosing(traced, signature, args)
-        scope = traced.scope() if eagerly else None
-        key = traced.serial, signature, scope if conduct.draws else ""
+        # Sequences are shared only among calls from Python.
+        scope = traced.scope() if eagerly and conduct.draws else None
+        key = traced.serial, signature, scope
         plain = traced.uncompiled if scope is None else traced.plain(scope)
-        if key not in known and is_disabled():
+        if (selector := known.get(key)) is None and is_disabled():
             return Program("disabled", traced.trace.call_flat)
-        if not self._rosters[traced.role].admits(key, is_final=not conduct.may_change):
+        if not self._rosters[traced.role].admits(key, not conduct.may_change):
             known.pop(key, None)
             self._note_refusal(traced, signature)
             return plain
-        if (selector := known.get(key)) is None:
+        if selector is None:
             make = functools.partial(self._call_of, traced, signature, args)
             selector = self._add(traced, known, key, plain, make)
         if traced.role != "backward" and isinstance(selector.subject, Call):

@@ -16,9 +16,9 @@ Shortcut = Callable[[list[Any]], Any]
 def describe(args: tuple[Any, ...]) -> tuple[Hashable | None, list[Any]]:
     """Returns a key that settles the trace, and the flat tensors; or no key, if this cannot."""
     tensors: list[Any] = []
-    context = _compat.call_context()
-    structure = None if context is None else _structure(args, tensors)
-    return structure and (structure, context), tensors
+    structure = _structure(args, tensors)
+    context = None if structure is None else _compat.call_context()
+    return None if context is None else (structure, context), tensors
 
 
 def _structure(value: Any, tensors: list[Any]) -> Hashable | None:
