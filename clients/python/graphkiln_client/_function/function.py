@@ -1,6 +1,7 @@
 """`kiln.function`: a tf.function whose traces run as the service compiles them."""
 
 import contextlib
+import importlib
 from collections.abc import Callable
 from typing import Any, overload
 
@@ -120,3 +121,9 @@ def count_enclosing_calls(made: Any) -> None:
     """For a function whose caller cannot see the plain tf.function that will call it."""
     if router := getattr(made, "_router", None):
         router.counts_enclosing_calls = True
+
+
+def import_ahead() -> None:
+    """So that a first call need not. Whatever fails here fails again in `wrap`, which says so."""
+    with contextlib.suppress(Exception):
+        importlib.import_module("graphkiln_client._function.compiled")

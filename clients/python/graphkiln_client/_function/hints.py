@@ -16,7 +16,7 @@ def hint_for(
     python_function: Callable[..., Any], arguments: Any, settings: Settings, job: Environment
 ) -> str:
     """A name for this function that the next run of the job will arrive at before it traces."""
-    owner = getattr(python_function, "__self__", None)
+    owner = getattr(python_function, "__self__", None) or getattr(python_function, "model", None)
     code = getattr(python_function, "__code__", None)
     leaves = tf.nest.flatten([arguments, getattr(owner, "weights", None)])
     parts = [

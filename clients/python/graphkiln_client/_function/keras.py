@@ -40,6 +40,7 @@ class _StandIn:
 def keras(model: Any, **options: Any) -> KerasSteps:
     """Call it before or after `model.compile`. It takes the service options of `kiln.function`."""
     settings, steps = Settings(**options), KerasSteps()
+    function.import_ahead()
     for phase in _PHASES:
         make = functools.partial(_make, model, phase, settings, steps)
         # Not by setattr, which Keras watches for things to save.
@@ -82,21 +83,42 @@ def _make(
 
 
 def _around_keras_3(model: Any, phase: str, settings: Settings, make: Callable[..., Any]) -> Any:
-    """Has Keras build its loop around a new kiln function, which it returns."""
+    """Gives the model a function that calls a new kiln function, which it returns."""
     name = f"{phase}_step"
     jit_compile = bool(is_disabled() and model.jit_compile) or None
-    step = function.wrap(
-        getattr(model, name), settings, reduce_retracing=True, jit_compile=jit_compile
+    wrap = functools.partial(
+        function.wrap, settings=settings, jit_compile=jit_compile, reduce_retracing=True
     )
-    own = vars(model).get(name)
-    if model.steps_per_execution == 1:
-        _make_with(model, make, {name: step, "_run_eagerly": True})
-    else:
-        # Keras traces its loop around the step, and that function changes over as a whole.
-        _make_with(model, make, {name: step, "_jit_compile": False})
-        function.count_enclosing_calls(step)
+    if model.steps_per_execution == 1 and make.__module__.startswith("keras."):
+        _make_with(model, make, {"_run_eagerly": True})
+        on_batches = getattr(model, f"{phase}_function")
+        # As in Keras, the distribution strategy's work is traced too, and AutoGraph is off.
+        step = wrap(_named(model, name, lambda data: on_batches([data])), autograph=False)
+        vars(model)[f"{phase}_function"] = lambda batches: step(_first_of(batches))
+        return step
+    step, own = wrap(getattr(model, name)), vars(model).get(name)
+    # Keras traces its loop around the step, and that function changes over as a whole.
+    _make_with(model, make, {name: step, "_jit_compile": False})
+    function.count_enclosing_calls(step)
     if phase == "predict":  # Keras looks this one up on each call.
         vars(model)[name] = _StandIn(step, own)
+    return step
+
+
+def _first_of(batches: Any) -> Any:
+    """In a dataset, Keras has an empty Optional stand for None."""
+    data = next(iter(batches))
+    if not any(isinstance(each, tf.experimental.Optional) for each in tf.nest.flatten(data)):
+        return data
+    return tf.nest.map_structure(
+        lambda each: None if isinstance(each, tf.experimental.Optional) else each, data
+    )
+
+
+def _named(model: Any, name: str, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Both go into its hint."""
+    vars(step)["model"] = model
+    step.__name__ = step.__qualname__ = name
     return step
 
 
@@ -110,12 +132,8 @@ def _around_keras_2(model: Any, phase: str, settings: Settings, make: Callable[.
         return loop
     one_step = _make_with(model, make, {"_steps_per_execution": None, "_run_eagerly": True})
 
-    def on_batch(data: Any) -> Any:
-        return one_step(iter([data]))
-
-    on_batch.__name__ = f"{phase}_step"
+    on_batch = _named(model, f"{phase}_step", lambda data: one_step(iter([data])))
     step = function.wrap(on_batch, settings, reduce_retracing=True)
-
     vars(model)[f"{phase}_function"] = lambda iterator: step(next(iterator))
     return step
 

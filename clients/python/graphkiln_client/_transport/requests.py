@@ -336,10 +336,9 @@ def _serialized(graph: bytes | Message) -> bytes:
 
 
 def _key(request: Message) -> str:
-    return digest_of(f"{_version()} {request.DESCRIPTOR.name} ".encode() + _serialized(request))
+    return digest_of(f"{_VERSION} {request.DESCRIPTOR.name} ".encode() + _serialized(request))
 
 
-@functools.cache
 def _version() -> str:
     try:
         return importlib.metadata.version("graphkiln")
@@ -350,3 +349,6 @@ def _version() -> str:
 def _check_digest(what: str, text: str) -> None:
     if not _DIGEST.fullmatch(text):
         raise invalid(f"The {what} {text!r} is not 64 lower-case hexadecimal digits.")
+
+
+_VERSION = _version()
