@@ -11,16 +11,16 @@ COPY pyproject.toml ./
 COPY scripts/uv.py scripts/
 
 FROM build AS build-cpu
-RUN python scripts/uv.py sync --extra cluster --extra cuda-compiler --no-install-project
+RUN python scripts/uv.py sync --group tensorflow-cpu --extra cluster --extra cuda-compiler --no-install-project
 COPY clients clients
 COPY service service
-RUN python scripts/uv.py sync --extra cluster --extra cuda-compiler --no-editable
+RUN python scripts/uv.py sync --group tensorflow-cpu --extra cluster --extra cuda-compiler --no-editable
 
 FROM build AS build-cuda
-RUN python scripts/uv.py sync --extra cluster --extra cuda --no-install-project
+RUN python scripts/uv.py sync --group tensorflow-cpu --extra cluster --group cuda13 --no-install-project
 COPY clients clients
 COPY service service
-RUN python scripts/uv.py sync --extra cluster --extra cuda --no-editable
+RUN python scripts/uv.py sync --group tensorflow-cpu --extra cluster --group cuda13 --no-editable
 
 FROM ${PYTHON_IMAGE} AS runtime
 RUN useradd --uid 10001 --user-group --create-home graphkiln

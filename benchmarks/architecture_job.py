@@ -61,7 +61,7 @@ def main(name, size, batch, route, server):
     model, options, steps = language_model(*sizes) if is_text else image_model(name, *sizes)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=is_text)
     model.compile(keras.optimizers.SGD(1e-4), loss, jit_compile=route == "jit", **options)
-    functions = kiln.keras(model, server=server) if route in ("cold", "warm") else None
+    functions = kiln.keras(model, server=server) if route == "graphkiln" else None
     print(json.dumps(list(steps)), flush=True)
     for line in sys.stdin:
         order, phase = line.split()

@@ -1,7 +1,7 @@
 """Times published architectures under `kiln.keras` with its default options, beside its peers.
 
 Each route has a process. Once graphkiln has settled, they take turns at running one step, so that
-a noisy moment hits them all. It fails if a first result differs from plain Keras's.
+a noisy moment hits them all. It fails if a settled prediction differs from plain Keras's.
 """
 
 import argparse
@@ -25,6 +25,7 @@ MODELS = (
     *("MobileNetV2:224:2", "EfficientNetB0:224:2", "ResNet50:224:2", "Xception:299:1"),
     "DistilGPT2:16:2",
 )
+OURS = "graphkiln"
 PEERS = ("plain", "jit", "auto-clustering")
 FEWEST_ROUNDS, MOST_ROUNDS, SECONDS_EACH = 3, 41, 4
 OUT_OF_THE_RUNNING = 1.5
@@ -57,32 +58,28 @@ class Job:
         return self.send("step", phase).read()
 
 
-def measure(jobs, phase, server):
-    with server.frozen_workers():  # as if they had another machine's cores
-        first = {name: jobs[name].step(phase) for name in ("plain", "cold")}
-    for job in [jobs[name].send("step", phase) for name in PEERS[1:]]:
-        job.read()
-    settled = jobs["cold"].send("settle", phase).read()
-    first["warm"] = jobs["warm"].step(phase)
-    for name in ("cold", "warm"):
-        # Batch normalization of a few pixels magnifies rounding.
-        np.testing.assert_allclose(first[name]["result"], first["plain"]["result"], 2e-2, 1e-4)
-    seconds = {name: [] for name in (*PEERS, "cold")}
+def measure(jobs, phase):
+    for job in jobs.values():
+        job.send("step", phase)
+    first = {name: job.read()["result"] for name, job in jobs.items()}
+    settled = jobs[OURS].send("settle", phase).read()
+    if phase != "train":  # Its routes have by now taken other numbers of steps.
+        np.testing.assert_allclose(jobs[OURS].step(phase)["result"], first["plain"], 1e-3, 1e-5)
+    seconds = {name: [] for name in (*PEERS, OURS)}
     running = list(seconds)
     for turn in range(MOST_ROUNDS):
         for name in running[:: -1 if turn % 2 else 1]:
             seconds[name].append(jobs[name].step(phase)["seconds"])
         if turn + 1 == FEWEST_ROUNDS:
             limit = OUT_OF_THE_RUNNING * min(seconds["plain"])
-            running = [name for name in running if name == "cold" or min(seconds[name]) < limit]
+            running = [name for name in running if name == OURS or min(seconds[name]) < limit]
         if turn >= 4 * FEWEST_ROUNDS and sum(seconds["plain"]) > SECONDS_EACH:
             break
     ratios = {
-        name: statistics.median(a / b for a, b in zip(seconds["cold"], seconds[name], strict=False))
+        name: statistics.median(a / b for a, b in zip(seconds[OURS], seconds[name], strict=False))
         for name in PEERS
     }
-    starts = {name: first[name]["seconds"] / first["plain"]["seconds"] for name in ("cold", "warm")}
-    return {"plain ms": 1000 * statistics.median(seconds["plain"]), **settled, **ratios, **starts}
+    return {"plain ms": 1000 * statistics.median(seconds["plain"]), **settled, **ratios}
 
 
 def report(results):
@@ -91,7 +88,7 @@ def report(results):
             *name,
             f"`{each['route']}`",
             f"{each['plain ms']:,.0f}",
-            *(f"{each[column]:.2f}" for column in (*PEERS, "cold", "warm")),
+            *(f"{each[column]:.2f}" for column in PEERS),
         ]
         for name, each in results.items()
     ]
@@ -99,7 +96,7 @@ def report(results):
     best = statistics.geometric_mean(max(e[peer] for peer in PEERS) for e in results.values())
     plain = [each["plain"] for each in results.values()]
     return (
-        f"{table([*header, 'Cold start', 'Warm start'], rows)}\n\n"
+        f"{table(header, rows)}\n\n"
         f"Of plain: {statistics.geometric_mean(plain):.2f} as a geometric mean, and at worst "
         f"{max(plain):.2f}. Of the best peer for each: {best:.2f}."
     )
@@ -116,7 +113,7 @@ def main():
     ):
         for model in given.models or MODELS:
             with contextlib.ExitStack() as stack:
-                routes = (*PEERS, "cold", "warm")
+                routes = (*PEERS, OURS)
                 jobs = {each: Job(stack, given.python, model, each, server.grpc) for each in routes}
                 phases, *_ = (job.read() for job in jobs.values())
                 for phase in phases:

@@ -35,7 +35,7 @@ def test_bad_targets_are_refused(names, message):
 
 
 def test_a_target_without_its_compiler_names_the_extra(monkeypatch):
-    monkeypatch.setattr(targets, "_CUDA_PACKAGES", ("jaxlib", "graphkiln-absent-plugin"))
+    monkeypatch.setattr(targets, "_CPU_PACKAGES", ("jaxlib", "graphkiln-absent-plugin"))
     with pytest.raises(InvalidInput, match=r"needs graphkiln-absent-plugin\..*`cuda` extra"):
         targets.parse_targets(["cuda:sm_90"])
 

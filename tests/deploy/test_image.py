@@ -82,5 +82,8 @@ def test_the_image_serves_a_compile_with_the_made_secrets(image, deployment):
 def test_the_cuda_target_differs_only_in_its_extra():
     """It takes gigabytes, so only the other is carried out."""
     stages = stages_of(DOCKERFILE)
-    expected = [(kind, rest.replace("cuda-compiler", "cuda")) for kind, rest in stages["build-cpu"]]
+    expected = [
+        (kind, rest.replace("--extra cuda-compiler", "--group cuda13"))
+        for kind, rest in stages["build-cpu"]
+    ]
     assert stages["build-cuda"] == expected

@@ -177,3 +177,31 @@ def test_a_keras_step_explains_its_short_last_batch(compiled, server):
     steps = kiln.keras(model, server=server.grpc, fallback=False, runtime="launch")
     model.predict(tf.ones([5, 2]), batch_size=3, verbose=0)
     assert changes(steps.predict) == [[("data", "shape", "[3,2]", "[2,2]")]]
+
+
+def test_it_names_the_keras_layer_beside_the_line(compiled):
+    words = keras.Input([1], dtype="string")
+    tower = keras.Model(words, keras.layers.StringLookup(vocabulary=["a"], name="words_2")(words))
+    model = keras.Sequential(
+        [keras.Input([1], dtype="string"), tower, keras.layers.Hashing(4, name="bins")],
+        name="outer",
+    )
+
+    @compiled
+    def step(text):
+        return model(text)
+
+    step(tf.constant([["a"]]))
+    (group, *_) = json.loads(step.explain().to_json())["groups"]
+    assert sorted(group["layers"]) == ["bins", "words_2"]
+    assert group["source"]["code"] == "return model(text)"
+    assert "   Layers:   " in str(step.explain())
+
+
+def test_a_collective_has_its_own_reason(compiled):
+    def step(x):
+        group = {"group_size": 1, "group_key": 1, "instance_key": 1, "ordering_token": []}
+        return tf.raw_ops.CollectiveReduceV2(input=x @ x, merge_op="Add", final_op="Id", **group)
+
+    (op,) = compiled(step).explain(tf.eye(2)).host_ops
+    assert (op.code, "between replicas" in op.reason) == ("collective", True)

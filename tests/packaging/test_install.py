@@ -41,6 +41,17 @@ def install(uv, folder, requirement, constraints):
 
 def test_the_server_extra_compiles_a_graph(uv, wheel, pins, tmp_path):
     run = install(uv, tmp_path, f"graphkiln[server] @ {wheel.as_uri()}", pins)
+    assert "needs TensorFlow 2.22, and found none" in run("graphkiln", "serve").stderr
+    uv(
+        tmp_path,
+        "pip",
+        "install",
+        "-p",
+        "env/bin/python",
+        "-c",
+        "constraints.txt",
+        "tensorflow-cpu",
+    )
     (tmp_path / "graph.pbtxt").write_text(GRAPH)
     command = ["graphkiln", "compile", "graph.pbtxt", "--feed", "x=float32[4,4]", "--fetch", "y"]
 
@@ -74,3 +85,14 @@ def test_the_base_install_is_the_client_and_fits_beside_tensorflow_2_19(uv, whee
     assert refused.returncode != 0
     assert "server" in refused.stderr
     assert "Traceback" not in refused.stderr
+
+
+def test_no_extra_overwrites_the_files_of_a_gpu_tensorflow(uv, wheel, tmp_path):
+    extras = "server,cluster,tensorflow,cuda,cuda-compiler,runtime"
+    (tmp_path / "job.in").write_text(
+        f"graphkiln[{extras}] @ {wheel.as_uri()}\ntensorflow[and-cuda]"
+    )
+    resolved = uv(tmp_path, "pip", "compile", "--no-annotate", "job.in")
+    names = {line.partition("==")[0] for line in resolved.splitlines()}
+    assert {"tensorflow", "nvidia-cudnn-cu12"} <= names
+    assert not {name for name in names if name == "tensorflow-cpu" or name.endswith("-cu13")}

@@ -29,7 +29,8 @@ def function_request(concrete, args, **options):
     graph_def.library.function.append(concrete.function_def)
     name = concrete.function_def.signature.name
     trace = _compat.trace_of(concrete)
-    graph_def.debug_info.CopyFrom(request.stack_traces(trace, name))
+    traces = {each.name.decode(): each for each in trace.children} | {name: trace}
+    graph_def.debug_info.CopyFrom(_compat.debug_info(traces))
     aliases = request.Inputs(trace, tells_shapes_apart=True).aliases(call_inputs(concrete, args))
     return graph_def.SerializeToString(), Options(
         function=name,

@@ -57,7 +57,7 @@ def asked(monkeypatch):
 )
 def test_the_device_follows_the_scope_and_then_the_variables(cards, scope, variables, expected):
     cards({1: ((8, 0), ["half", "half"]), 3: ((10, 0), None)})
-    assert devices.choose(scope, variables) == expected
+    assert devices.choose(scope, variables)[:3] == expected
 
 
 @pytest.mark.filterwarnings("ignore::graphkiln_client.KilnWarning")

@@ -101,7 +101,7 @@ def test_a_job_on_tensorflow_2_19_with_a_matching_worker(older_python, tmp_path)
         )
     assert (result["tensorflow"][:5], result["jaxlib"]) == ("2.19.", False)
     assert result["tensorflow"] in [each["tensorflow"] for each in listed]
-    assert keras_2 == {"right": True, "calls": [{"artifact": 3}] * 3}
+    assert keras_2 == {"right": True, "calls": [{"artifact": 3}] * 3 + [{"artifact": 2}] * 3}
 
 
 def test_and_without_one(server, older_python, tmp_path):

@@ -1,7 +1,6 @@
 """The client of the graphkiln compile service.
 
-Names are imported on first use: `function`, `host` and `keras` need TensorFlow, and the two clients
-need gRPC.
+Names are imported on first use: the two clients need gRPC, and most others TensorFlow.
 """
 
 import importlib
@@ -15,9 +14,11 @@ if TYPE_CHECKING:
     from graphkiln_client._explain.explanation import Explanation
     from graphkiln_client._function.function import function
     from graphkiln_client._function.host import host
+    from graphkiln_client._function.install import install
     from graphkiln_client._function.keras import KerasSteps, keras
     from graphkiln_client._function.types import KilnFunction
     from graphkiln_client._routes.tallies import summary
+    from graphkiln_client._runtime.saved_models import load_model
     from graphkiln_client._transport.async_client import AsyncClient
     from graphkiln_client._transport.client import Client
 
@@ -32,7 +33,9 @@ __all__ = [
     "ServiceUnavailable",
     "function",
     "host",
+    "install",
     "keras",
+    "load_model",
     "summary",
     "v1",
 ]
@@ -45,7 +48,9 @@ _MODULES = {
     "KilnFunction": "_function.types",
     "function": "_function.function",
     "host": "_function.host",
+    "install": "_function.install",
     "keras": "_function.keras",
+    "load_model": "_runtime.saved_models",
     "summary": "_routes.tallies",
 }
 

@@ -136,7 +136,15 @@ class Compilability:
             yield Refusal("control_flow", "XLA cannot compile Switch and Merge control flow.")
         if node.attr("_XlaCompile") is False or any(name in node.attrs for name in _HOST_ATTRS):
             yield Refusal("marked", "An attribute marks it to stay on the host.")
+        if registry.info(node).is_collective:
+            yield Refusal(
+                "collective", "It exchanges values between replicas, and a cluster runs on one."
+            )
         inputs, outputs = self._table.inputs(node), self._table[node]
+        if self._options.targets != ("cpu",) and _uses_an_unplaced_int32_variable(node, inputs):
+            yield Refusal(
+                "resource", "Its int32 variable cannot live on a GPU, where its cluster may run."
+            )
         if self.homes:
             yield from self._device_objections(node, self.homes)
         if self.rules.compiles_checks and checks.can_be_flagged(node, inputs):
@@ -304,3 +312,11 @@ def _variable_objections(
         variable, value = inputs
         if not variable.is_static or (value.is_static and value.shape != variable.shape):
             yield Refusal("resource", "It may change its variable's shape, which XLA cannot do.")
+
+
+def _uses_an_unplaced_int32_variable(node: Node, inputs: Sequence[Facts]) -> bool:
+    """One XlaLaunch has one device, so it could not take float variables too."""
+    return any(
+        facts.variable and facts.variable.dtype == dtypes.INT32 and not tensor.node.device
+        for tensor, facts in zip(node.inputs, inputs, strict=True)
+    )

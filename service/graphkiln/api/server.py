@@ -9,33 +9,25 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import uvicorn
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2
 
-from graphkiln.api import grpc_service
+from graphkiln.api import grpc_server, grpc_service
 from graphkiln.api.calls import Calls
-from graphkiln.api.reflection import enable_reflection
 from graphkiln.api.rest.app import create_app
 from graphkiln.api.rest.http_protocol import BoundedHttp
 from graphkiln.api.tls import Tls
 from graphkiln.api.tokens import Tokens
 from graphkiln.errors import InvalidInput, JobError, quoted
 from graphkiln.machine.gpus import find_devices
-from graphkiln.service.request_checks import MAX_MESSAGE_BYTES
 from graphkiln.service.service import Service
 from graphkiln.settings import Settings
 from graphkiln.signals import stop_signal
 from graphkiln.workers.metrics import register_process_metrics
-from graphkiln_client.v1.kiln_pb2_grpc import add_KilnServicer_to_server
 
 _LAST_SECONDS = 1
 """After the drain. A health `Watch` or an idle TLS connection takes all the time it is given."""
 _STORE_THREADS = 32
 _POLL_SECONDS = 0.1
-_GRPC_OPTIONS = (
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    # Otherwise a second server shares the port without a word.
-    ("grpc.so_reuseport", 0),
-)
 
 
 class _HttpServer(uvicorn.Server):
@@ -65,9 +57,8 @@ async def serve(settings: Settings, announce: Callable[[str, str], None]) -> Non
     )
     register_process_metrics(service.registry, gpus)
     calls = Calls(service, tokens)
-    health_service = health.aio.HealthServicer()
+    rpc_server, health_service = grpc_server.make(calls)
     await _set_health(health_service, serving=False)
-    grpc_server = _grpc_server(calls, health_service)
     http_server = _HttpServer(
         uvicorn.Config(
             create_app(calls, service.registry),
@@ -83,13 +74,13 @@ async def serve(settings: Settings, announce: Callable[[str, str], None]) -> Non
     )
     listener = _listen(settings.host, settings.http_port)
     host, http_port = listener.getsockname()[:2]
-    grpc_port = _bind_grpc(grpc_server, _address(host, settings.grpc_port), tls)
+    grpc_port = _bind_grpc(rpc_server, _address(host, settings.grpc_port), tls)
 
     async with contextlib.aclosing(service), asyncio.TaskGroup() as group:
         warming = group.create_task(service.warm_up())
         group.create_task(http_server.serve([listener]))
         readiness = group.create_task(_report_readiness(calls, health_service))
-        await grpc_server.start()
+        await rpc_server.start()
         announce(_address(host, http_port), _address(host, grpc_port))
         await stopping.wait()
         calls.draining = True
@@ -98,7 +89,7 @@ async def serve(settings: Settings, announce: Callable[[str, str], None]) -> Non
         await health_service.enter_graceful_shutdown()
         await _drain(calls, http_server, settings.drain_seconds)
         http_server.should_exit = True
-        await grpc_server.stop(_LAST_SECONDS)
+        await rpc_server.stop(_LAST_SECONDS)
 
 
 def check_settings(settings: Settings) -> None:
@@ -116,15 +107,6 @@ async def _drain(calls: Calls, http_server: _HttpServer, seconds: float) -> None
     deadline = time.monotonic() + seconds
     while (not calls.idle or http_server.server_state.tasks) and time.monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS)
-
-
-def _grpc_server(calls: Calls, health_service: "health.aio.HealthServicer") -> grpc.aio.Server:
-    interceptors = [grpc_service.TokenCheck(calls)] if calls.tokens else []
-    server = grpc.aio.server(interceptors=interceptors, options=_GRPC_OPTIONS)
-    add_KilnServicer_to_server(grpc_service.Servicer(calls), server)
-    health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
-    enable_reflection([grpc_service.DESCRIPTOR.full_name, health.SERVICE_NAME], server)
-    return server
 
 
 async def _report_readiness(calls: Calls, health_service: "health.aio.HealthServicer") -> None:

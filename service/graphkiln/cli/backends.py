@@ -32,11 +32,16 @@ from graphkiln_client.v1 import kiln_pb2 as pb
 
 class Backend(Protocol):
     def compile(
-        self, source: Path | bytes, options: Options, label: str, progress: Progress, gpu: str = ""
+        self,
+        source: Path | bytes,
+        options: Options,
+        label: str,
+        progress: Progress,
+        job: pb.Job | None = None,
     ) -> pb.Compilation:
         """Returns the compilation once it has succeeded, or raises a KilnError.
 
-        `label` names it in the list of compilations, and `gpu` describes the card to compile for.
+        `label` names it in the list of compilations, and `job` describes its machine.
         """
 
     def inspect(
@@ -87,10 +92,15 @@ class _InProcess:
         self._runner = runner
 
     def compile(
-        self, source: Path | bytes, options: Options, label: str, progress: Progress, gpu: str = ""
+        self,
+        source: Path | bytes,
+        options: Options,
+        label: str,
+        progress: Progress,
+        job: pb.Job | None = None,
     ) -> pb.Compilation:
-        compilation = self._runner.run(self._compile(source, options, label, progress, gpu))
-        if compilation.state != "succeeded":
+        compilation = self._runner.run(self._compile(source, options, label, progress, job))
+        if compilation.state != "succeeded" and not compilation.mismatch:
             raise JobError(compilation.error.code, compilation.error.message)
         return compilation
 
@@ -115,16 +125,21 @@ class _InProcess:
         return listed_passes()
 
     async def _compile(
-        self, source: Path | bytes, options: Options, label: str, progress: Progress, gpu: str
+        self,
+        source: Path | bytes,
+        options: Options,
+        label: str,
+        progress: Progress,
+        job: pb.Job | None,
     ) -> pb.Compilation:
         named, offered = options.targets or [NO_TARGET], self._service.target_names
         targets = targets_from(named, options.executables, offered)
         checked = replace(options, targets=targets, artifacts=extras_from(options.artifacts))
         digest = await self._upload(source)
-        submit = functools.partial(
-            self._service.compile, digest, checked, job=pb.Job(gpu=gpu), label=label
-        )
+        submit = functools.partial(self._service.compile, digest, checked, job=job, label=label)
         compilation = await submit(background=True)
+        if compilation.mismatch:
+            return compilation
         if not compilation.cached:
             updates = self._service.compilations.watch(compilation.id)
             async for compilation in updates:
@@ -149,15 +164,18 @@ class _Remote:
         self._client = client
 
     def compile(
-        self, source: Path | bytes, options: Options, label: str, progress: Progress, gpu: str = ""
+        self,
+        source: Path | bytes,
+        options: Options,
+        label: str,
+        progress: Progress,
+        job: pb.Job | None = None,
     ) -> pb.Compilation:
         content = _content(source)
         progress("waiting for the server")
         # Here as well as around the backend, for a caller that adds to the error.
         with _as_job_errors():
-            return self._client.compile(
-                content, options_message(options), job=pb.Job(gpu=gpu), label=label
-            )
+            return self._client.compile(content, options_message(options), job=job, label=label)
 
     def inspect(
         self, source: Path, options: Options, constants: Sequence[str], stages: Sequence[str]

@@ -27,7 +27,7 @@ def compiled(request: Request, gpu: str = "") -> Iterator[Finished]:
     with open_backend(request.server) as backend:
         with showing_progress() as progress:
             compilation = backend.compile(
-                source, request.options, label_of(request.file), progress, gpu
+                source, request.options, label_of(request.file), progress, kiln_pb2.Job(gpu=gpu)
             )
         yield Finished(compilation, backend.read_blob(compilation.graph_digest), backend.read_blob)
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from graphkiln.compiler.gpus import GPUS
 from graphkiln.compiler.targets import (
-    AUTOTUNING_PACKAGES,
     CPU,
     check_target,
+    cuda,
     installed_version,
     packages,
     system_toolkit,
@@ -53,7 +53,7 @@ def fingerprint(target: str) -> str:
 
 def autotuned_fingerprint(target: str, card: str) -> str:
     """The same for a compile on a GPU, whose libraries offer the kernels that it chooses from."""
-    libraries = (*AUTOTUNING_PACKAGES, "nvidia-cublas")
+    libraries = (*cuda().autotuning_packages, f"nvidia-cublas{cuda().suffix}")
     versions = {package: str(installed_version(package)) for package in libraries}
     return as_lines(_toolchain(target) | versions | {"card": card})
 

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import NamedTuple
 
 from graphkiln.compiler.gpus import GPUS
 from graphkiln.errors import InvalidInput, quoted, suggestion
@@ -14,13 +15,43 @@ CPU = "cpu"
 NO_TARGET = "none"
 TARGETS = (CPU, *GPUS)
 
-CUDA_PLUGIN = "jax-cuda13-pjrt"
-CUDA_ASSEMBLER = "nvidia-cuda-nvcc"
-AUTOTUNING_PACKAGES = ("jax-cuda13-plugin", "nvidia-cudnn-cu13")
-"""What running on a GPU needs beyond the compiler."""
+
+class Cuda(NamedTuple):
+    """The packages of one major release."""
+
+    major: int
+    suffix: str
+    """Of the packages whose names had one until CUDA 13."""
+    toolkit_folder: str
+
+    @property
+    def plugin(self) -> str:
+        return f"jax-cuda{self.major}-pjrt"
+
+    @property
+    def assembler(self) -> str:
+        return f"nvidia-cuda-nvcc{self.suffix}"
+
+    @property
+    def toolkit_packages(self) -> tuple[str, ...]:
+        return (self.assembler,) if self.suffix else (self.assembler, "nvidia-nvvm")
+
+    @property
+    def autotuning_packages(self) -> tuple[str, ...]:
+        """What running on a GPU needs beyond the compiler."""
+        return f"jax-cuda{self.major}-plugin", f"nvidia-cudnn-cu{self.major}"
+
+
+_CUDAS = (Cuda(13, "", "nvidia/cu13"), Cuda(12, "-cu12", "nvidia/cuda_nvcc"))
 _CPU_PACKAGES = ("jax", "jaxlib")
-_CUDA_PACKAGES = (*_CPU_PACKAGES, CUDA_PLUGIN)
-_TOOLKIT_PACKAGES = (CUDA_ASSEMBLER, "nvidia-nvvm")
+
+
+def cuda() -> Cuda:
+    """The release of which the most is installed."""
+    return max(
+        _CUDAS,
+        key=lambda e: sum(bool(installed_version(p)) for p in (e.plugin, *e.autotuning_packages)),
+    )
 
 
 def parse_targets(names: Sequence[str], offered: Sequence[str] | None = None) -> tuple[str, ...]:
@@ -58,13 +89,13 @@ def missing_packages(target: str) -> list[str]:
 def packages(target: str) -> tuple[str, ...]:
     if target == CPU:
         return _CPU_PACKAGES
-    return _CUDA_PACKAGES if system_toolkit() else (*_CUDA_PACKAGES, *_TOOLKIT_PACKAGES)
+    return (*_CPU_PACKAGES, cuda().plugin, *(() if system_toolkit() else cuda().toolkit_packages))
 
 
 @functools.cache
 def system_toolkit() -> Path | None:
     """The machine's own CUDA toolkit, where it has to stand in for NVIDIA's wheels."""
-    if installed_version(CUDA_ASSEMBLER):
+    if installed_version(cuda().assembler):
         return None
     home = os.environ.get("CUDA_HOME") or "/usr/local/cuda"
     assembler = shutil.which("ptxas", path=f"{home}/bin") or shutil.which("ptxas")

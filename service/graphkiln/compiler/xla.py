@@ -26,9 +26,8 @@ from graphkiln.compiler.convolutions import replace_by_product
 from graphkiln.compiler.gpus import GPUS, Card, read_card
 from graphkiln.compiler.targets import (
     CPU,
-    CUDA_ASSEMBLER,
-    CUDA_PLUGIN,
     check_target,
+    cuda,
     system_toolkit,
 )
 from graphkiln.errors import InvalidInput, is_out_of_memory
@@ -224,7 +223,9 @@ def _compiler(
 
 def _toolkit() -> str:
     """The one whose ptxas is in the fingerprint, whatever else the machine has."""
-    return str(system_toolkit() or metadata.distribution(CUDA_ASSEMBLER).locate_file("nvidia/cu13"))
+    if toolkit := system_toolkit():
+        return str(toolkit)
+    return str(metadata.distribution(cuda().assembler).locate_file(cuda().toolkit_folder))
 
 
 def _compiled(compiler: _Compiler, module: Any, build: Build, autotuned: bool) -> Compiled:
@@ -294,7 +295,7 @@ def _described_gpu(target_config: str) -> Any:
 @functools.cache
 def _cuda_plugin() -> Any:
     # Under its own name, so that JAX can still register the same library as `cuda`.
-    library = metadata.distribution(CUDA_PLUGIN).locate_file(
-        "jax_plugins/xla_cuda13/xla_cuda_plugin.so"
+    library = metadata.distribution(cuda().plugin).locate_file(
+        f"jax_plugins/xla_cuda{cuda().major}/xla_cuda_plugin.so"
     )
     return xla_client.load_pjrt_plugin_dynamically("graphkiln_cuda", str(library))

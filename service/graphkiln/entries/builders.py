@@ -20,7 +20,7 @@ from graphkiln.compiler.builds import Flags
 from graphkiln.entries import fork_server
 from graphkiln.errors import JobError, how_it_ended
 from graphkiln.machine.installations import Installation
-from graphkiln_client._shared.environments import Environment
+from graphkiln_client._shared.environments import ON_DEMAND, Environment
 from graphkiln_client.v1 import kiln_pb2, report_pb2
 
 # The other Python is lent these two packages alone, since the rest of ours may clash with its own.
@@ -115,6 +115,9 @@ def build(
                 wait()
         with beside(fingerprint, f"{_STEPS}:build", folder) as wait:
             _check(wait(), folder)
+        if ON_DEMAND in Environment.parse(fingerprint).settings:
+            with beside(fingerprint, f"{_STEPS}:compile_on_demand", folder) as wait:
+                _check(wait(), folder)
         return (folder / "entry").read_bytes()
 
 

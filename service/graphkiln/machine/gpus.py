@@ -10,8 +10,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from graphkiln.compiler.targets import (
-    AUTOTUNING_PACKAGES,
     TARGETS,
+    cuda,
     installed_version,
     missing_packages,
 )
@@ -90,7 +90,7 @@ def _obstacle(device: InstalledGpu) -> str:
     if device.target not in TARGETS:
         return f"{device.target} is not a target"
     missing = missing_packages(device.target)
-    missing += [package for package in AUTOTUNING_PACKAGES if not installed_version(package)]
+    missing += [package for package in cuda().autotuning_packages if not installed_version(package)]
     return f"that needs {', '.join(missing)}" if missing else ""
 
 

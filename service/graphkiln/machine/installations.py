@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import metadata
 
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln_client._shared import processor, xla_flags
@@ -32,6 +33,12 @@ class Installation:
     def environment(self, target: str, card: str = "") -> Environment:
         machine = {"card": card} if card else processor.this_processor()
         return Environment.of(target, self.release, xla_flags.effective(), machine)
+
+
+def own_release() -> str:
+    """Empty if this Python has no TensorFlow."""
+    found = (each.version for name in DISTRIBUTIONS for each in metadata.distributions(name=name))
+    return next(found, "")
 
 
 def find_installations(pythons: Sequence[str] = ()) -> list[Installation]:

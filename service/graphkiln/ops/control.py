@@ -42,7 +42,7 @@ OPS = (
         TensorListScatterIntoExistingList TensorListScatterV2""",
         flops=0,
     ),
-    OpInfo("CollectiveAssignGroupV2 CollectiveReduceV2", UNTESTED, blocks=True),
+    OpInfo("CollectiveAssignGroupV2 CollectiveReduceV2", UNTESTED, blocks=True, is_collective=True),
     OpInfo(
         """XlaAllReduce XlaReduceScatter XlaReplicaId XlaSharding XlaSpmdFullToShardShape
         XlaSpmdShardToFullShape""",
@@ -54,12 +54,19 @@ OPS = (
         CollectiveReduce CollectiveReduceScatterV2 CollectiveReduceV3 NcclAllReduce
         NcclBroadcast NcclReduce _NcclBroadcastSend _NcclReduceSend""",
         blocks=True,
+        is_collective=True,
     ),
     OpInfo(
-        """CollectiveBcastRecv CollectiveBcastRecvV2 Recv RecvTPUEmbeddingActivations XlaRecv
+        "CollectiveBcastRecv CollectiveBcastRecvV2 _NcclBroadcastRecv _NcclReduceRecv",
+        blocks=True,
+        is_collective=True,
+        receives=True,
+    ),
+    OpInfo(
+        """Recv RecvTPUEmbeddingActivations XlaRecv
         XlaRecvFromHost XlaRecvTPUEmbeddingActivations XlaRecvTPUEmbeddingActivationsV2
         XlaRecvTPUEmbeddingDeduplicationData XlaRecvTPUEmbeddingDeduplicationDataV2 _HostRecv
-        _NcclBroadcastRecv _NcclReduceRecv _Recv _XlaRecvAtHost _XlaRecvAtHostV2""",
+        _Recv _XlaRecvAtHost _XlaRecvAtHostV2""",
         blocks=True,
         receives=True,
     ),

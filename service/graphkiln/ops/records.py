@@ -170,6 +170,7 @@ class OpInfo:
     convolves: bool = False
     blocks: bool = False
     """It may wait for another step, or for another device."""
+    is_collective: bool = False
     receives: bool = False
     """Its result is dead when the sender's is."""
     calls_python: bool = False

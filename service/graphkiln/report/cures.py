@@ -89,6 +89,9 @@ ONCE = f"{NOTHING}: it sets up, saves or restores state, which is not part of a 
 
 _ROWS = (
     _Row(
+        "resource", r".*", "Make the variable int64, which a GPU can hold.", _says("int32 variable")
+    ),
+    _Row(
         _UNCOMPILABLE,
         r"(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints|ShardedFilename|HashTable(V2)?"
         r"|InitializeTable.*|LookupTableImport(V2)?|(Var|IsVariable)(Is)?Initialized(Op)?",
@@ -275,6 +278,7 @@ BY_CODE = {
     "resource": "Use one variable of a fixed shape here, not one that is chosen or resized at run "
     "time. Other resources, such as tables and queues, belong before the step.",
     "initializer": ONCE,
+    "collective": f"{NOTHING}: TensorFlow runs it between the clusters, which each replica has.",
     "feed": f"{NOTHING}: the request feeds its result, so it runs only if that feed is left out.",
     "device": "Add the target cpu, or place the op and all of its branch or loop on one GPU.",
     "reserve_space": "Cure the host ops between the batch norm and its gradient, so that the two "

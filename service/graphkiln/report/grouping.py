@@ -8,6 +8,8 @@ from graphkiln.ir.graph import Node
 from graphkiln.report import cures
 from graphkiln.report.causes import Causes
 from graphkiln.report.crossings import Crossing, crossings
+from graphkiln.report.gradients import Gradients
+from graphkiln.report.layers import layer_of
 from graphkiln.report.op_locations import OpLocations
 from graphkiln.report.origins import Origins
 from graphkiln.report.source_lines import SourceLine, places
@@ -51,7 +53,8 @@ class _Grouping:
         self._cluster_names = cluster_names
         self._positions = {node: position for position, node in enumerate(locations.host)}
         origins = Origins(locations)
-        self._places = places(locations, origins)
+        self._gradients = Gradients(locations)
+        self._places = places(locations, origins, self._gradients)
         self._causes = causes = Causes(locations, origins, self._places)
         roots = {root: self._cause(root) for root in dict.fromkeys(causes.roots.values())}
         keys = {node: self._key(node, roots[causes.roots[node]]) for node in locations.host}
@@ -127,6 +130,11 @@ class _Grouping:
             + sum(_BYTE_COST * each.crossing_bytes + each.flops for each in groups.values())
         )
 
+    def _layers(self, nodes: list[Node]) -> list[str]:
+        owners = (self._gradients.forward(self._locations.guarded.get(n, n)) for n in nodes)
+        names = (layer_of(each.name, self._locations.stack(each)) for each in owners)
+        return list(dict.fromkeys(filter(None, names)))
+
     def _group(self, key: _Key, place: SourceLine, root_place: SourceLine) -> report_pb2.HostGroup:
         nodes, crossing = self._members[key], self._crossings[key]
         refusal = self._locations.host[self._causes.witnesses.get(nodes[0], nodes[0])]
@@ -143,6 +151,7 @@ class _Grouping:
             cure=key.cause.cure
             if key == key.root
             else cures.of_consequence(root_place, key.cause.cure),
+            layers=self._layers(nodes),
             host_ops=[self._positions[node] for node in nodes],
             crossing_bytes=min(moved, _LARGEST_INT64),
             unsized_tensor_count=sum(size is None for size, _ in sizes),

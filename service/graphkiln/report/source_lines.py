@@ -27,8 +27,9 @@ class SourceLine(NamedTuple):
         return SourceLine(self.source, self.scope.partition("/")[0])
 
 
-def places(locations: OpLocations, origins: Origins) -> dict[Node, SourceLine]:
-    gradients = Gradients(locations)
+def places(
+    locations: OpLocations, origins: Origins, gradients: Gradients
+) -> dict[Node, SourceLine]:
     found = {}
     for node in locations.host:
         owner = locations.guarded.get(node, node)

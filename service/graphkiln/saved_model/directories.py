@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from graphkiln.errors import InvalidInput, quoted
@@ -26,7 +27,7 @@ def check_output(source: Path, output: Path) -> None:
         raise InvalidInput(f"The output {quoted(str(output))} exists, and is not an empty folder.")
 
 
-def write_model(source: Path, output: Path, model: bytes) -> None:
+def write_model(source: Path, output: Path, model: bytes, added: Mapping[Path, bytes]) -> None:
     """Copies all else that `source` holds: variables, assets and any extra files."""
     output = output.resolve()
     output.parent.mkdir(parents=True, exist_ok=True)
@@ -38,6 +39,9 @@ def write_model(source: Path, output: Path, model: bytes) -> None:
                 shutil.copytree(path, staged / path.name)
             elif path.name not in (*_MODEL_FILES, _FINGERPRINT):
                 shutil.copy2(path, staged)
+        for path, content in added.items():
+            (staged / path).parent.mkdir(parents=True, exist_ok=True)
+            (staged / path).write_bytes(content)
         (staged / _MODEL_FILES[0]).write_bytes(model)
         if (source / _FINGERPRINT).exists():
             # Imported late: TensorFlow takes seconds to load, which bad input need not wait.

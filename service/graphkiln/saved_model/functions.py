@@ -7,19 +7,24 @@ at it. Its other callers, such as initializers and gradients, keep the original.
 import re
 from dataclasses import replace
 
+from graphkiln import dtypes
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import kinds, protos
 from graphkiln.ir.protos import Message
 from graphkiln.ir.serde.calls import by_name, names_in, reachable
 from graphkiln.options import Options
-from graphkiln.saved_model import library, objects
+from graphkiln.saved_model import dispatch, library, objects
+from graphkiln.saved_model.executables import Executables
 from graphkiln.saved_model.requests import Part, Send, rewritten
+from graphkiln.specs import is_static
 
 _BEFORE_THE_NUMBER = re.compile(r"(?=_[0-9]+$)|$")
 _TAKES_A_RESOURCE = "it takes a variable or another resource as an argument"
 
 
-def rewrite_functions(meta_graph: Message, send: Send, options: Options) -> list[Part]:
+def rewrite_functions(
+    meta_graph: Message, send: Send, options: Options, executables: Executables | None
+) -> list[Part]:
     graph_def, object_graph = meta_graph.graph_def, meta_graph.object_graph_def
     functions = by_name(graph_def.library)
     used_before = _used_functions(meta_graph)
@@ -37,9 +42,13 @@ def rewrite_functions(meta_graph: Message, send: Send, options: Options) -> list
             functions[each] for each in sorted(reachable(functions, [name]))
         )
         asked = replace(options, function=name, args=tuple(map(str, specs)), aliases=tuple(aliases))
-        result, report = rewritten(send, path, request, asked)
-        parts.append(Part(path, report))
-        if report.clusters:
+        if executables is None:
+            result, report = rewritten(send, path, request, asked)
+            parts.append(Part(path, report))
+        else:
+            result, part = _compiled(send, path, request, asked, executables)
+            parts.append(part)
+        if parts[-1].report and parts[-1].report.clusters:
             new_names[name] = _free_name(name, functions)
             by_name(result.library)[name].signature.name = new_names[name]
             library.add_missing(graph_def.library, result.library)
@@ -48,6 +57,42 @@ def rewrite_functions(meta_graph: Message, send: Send, options: Options) -> list
     _replace_aliases(meta_graph.meta_info_def.function_aliases, new_names)
     library.remove(graph_def.library, used_before - _used_functions(meta_graph))
     return parts
+
+
+def _compiled(
+    send: Send, path: str, request: Message, options: Options, executables: Executables
+) -> tuple[Message, Part]:
+    """With unknown sizes, it chooses among one function for each batch size, and one for any."""
+    specs = dict(enumerate(options.arg_specs()))
+    tensors = {i: e for i, e in specs.items() if not e.is_variable and e.dtype != dtypes.RESOURCE}
+    unsized = {
+        position: each.shape for position, each in tensors.items() if not is_static(each.shape)
+    }
+    if not unsized:
+        result, report, _ = compiled = executables.compile(path, request, options)
+        return result, Part(path, report, executables=compiled.outcome)
+    result, report = rewritten(send, path, request, options)
+    if not all(shape and is_static(shape[1:]) for shape in unsized.values()):
+        return result, Part(path, report, executables="more than its batch size is unknown")
+    if not executables.batch_sizes:
+        return result, Part(path, report, executables="to compile it, give --batch-size")
+    choices, outcomes = {}, []
+    for size in executables.batch_sizes:
+        shapes = {position: (size, *(shape or ())[1:]) for position, shape in unsized.items()}
+        args = [str(replace(each, shape=shapes.get(i, each.shape))) for i, each in specs.items()]
+        compiled = executables.compile(path, request, replace(options, args=tuple(args)))
+        outcomes.append(f"{compiled.outcome} for a batch of {size}")
+        if compiled.executable_count:
+            name = f"{options.function}_batch_{size}"
+            by_name(compiled.graph.library)[options.function].signature.name = name
+            library.add_missing(result.library, compiled.graph.library)
+            choices[name] = shapes
+            report = report if report.clusters else compiled.report
+    if choices:
+        general = by_name(result.library)[options.function]
+        general.signature.name += "_any_batch"
+        result.library.function.append(dispatch.by_shapes(options.function, choices, general))
+    return result, Part(path, report, executables=", and ".join(outcomes))
 
 
 def _free_name(name: str, functions: dict[str, Message]) -> str:

@@ -20,6 +20,8 @@ class Part:
     report: Report | None = None
     refusal: str = ""
     """With no report, why it was not sent."""
+    executables: str = ""
+    """If they were asked for, what it got, as a clause."""
 
 
 def rewritten(send: Send, name: str, message: Message, options: Options) -> tuple[Message, Report]:

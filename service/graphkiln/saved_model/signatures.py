@@ -7,19 +7,25 @@ rewritten signature is added beside it, on the same inputs, variables, tables an
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from graphkiln.errors import InvalidInput
 from graphkiln.ir import kinds, protos
 from graphkiln.ir.protos import Message
 from graphkiln.ir.serde.importer import split_tensor_name
 from graphkiln.ir.serde.meta_graphs import offered_signatures
 from graphkiln.options import Options
 from graphkiln.saved_model import library
+from graphkiln.saved_model.executables import Executables
 from graphkiln.saved_model.requests import Part, Send, rewritten
 
 _NAMED_BY_THEIR_NODE = kinds.REF_VARIABLES | kinds.PLACEHOLDERS | {"VarHandleOp"}
 _SPARSE_FIELDS = ("indices_tensor_name", "values_tensor_name", "dense_shape_tensor_name")
 
 
-def rewrite_signatures(meta_graph: Message, send: Send, options: Options) -> list[Part]:
+def rewrite_signatures(
+    meta_graph: Message, send: Send, options: Options, executables: Executables | None
+) -> list[Part]:
+    if executables is not None and executables.batch_sizes:
+        raise InvalidInput("A TensorFlow 1 model is compiled only for the shapes that it states.")
     original = protos.MetaGraphDef(graph_def=meta_graph.graph_def)
     for key in offered_signatures(meta_graph):
         original.signature_def[key].CopyFrom(meta_graph.signature_def[key])
@@ -30,8 +36,12 @@ def rewrite_signatures(meta_graph: Message, send: Send, options: Options) -> lis
             parts.append(Part(path, refusal="it has no outputs"))
             continue
         asked = replace(options, input_format="meta_graph", signature=key)
-        result, report = rewritten(send, path, original, asked)
-        parts.append(Part(path, report))
+        if executables is None:
+            result, report = rewritten(send, path, original, asked)
+            parts.append(Part(path, report))
+        else:
+            result, report, _ = compiled = executables.compile(path, original, asked)
+            parts.append(Part(path, report, executables=compiled.outcome))
         if report.clusters:
             graft = _Graft(meta_graph.graph_def, result, report.feeds)
             for info, field in _tensor_fields(signature.outputs.values()):

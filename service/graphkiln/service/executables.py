@@ -20,6 +20,7 @@ from graphkiln.tasks.failures import Overloaded, describe, is_passing
 from graphkiln.tasks.records import Products
 from graphkiln.tasks.task import Progress, Task
 from graphkiln.workers.queue_limit import Ticket
+from graphkiln_client._shared.environments import ON_DEMAND, Environment
 from graphkiln_client.v1 import kiln_pb2
 
 _MOST_GPU_FAILURES_KEPT = 10_000
@@ -56,7 +57,9 @@ class Order:
                 program.function_digest,
                 binding,
             )
-        stablehlo = program.stablehlo_digest if program.fixed_inputs else ""
+        # A SavedModel compares the shapes itself before it calls the module.
+        takes_module = program.fixed_inputs or ON_DEMAND in Environment.parse(made_for).settings
+        stablehlo = program.stablehlo_digest if takes_module else ""
         return compile.BuildEntry(
             self.key, program.function_digest, stablehlo, binding, program.in_place, made_for
         )

@@ -20,15 +20,17 @@ from tensorflow.compiler.xla.service import hlo_pb2
 
 from graphkiln.errors import is_out_of_memory
 from graphkiln_client import _compat
-from graphkiln_client._runtime import cache_directory, function_defs, loader, specs
+from graphkiln_client._runtime import function_defs, loader, specs
 from graphkiln_client._runtime.function_defs import Functions, Writer, attr
-from graphkiln_client._shared import xla_flags
-from graphkiln_client._shared.environments import Environment
+from graphkiln_client._shared import model_executables, xla_flags
+from graphkiln_client._shared.environments import ON_DEMAND, Environment
 from graphkiln_client.v1 import kiln_pb2, report_pb2
 
 _COPY = re.compile(r"\bmhlo\.copy\b")
 _MODULE_HEADER = re.compile(r"^module .*\{$", re.MULTILINE)
 _CALL_MODULE_VERSION = 9
+_TRAVELLING_VERSION = "1.0.0"
+"""Of StableHLO, for a SavedModel, which an older TensorFlow may load."""
 _POLL_SECONDS = 0.002
 _LONGEST_CAUSE = 1500
 
@@ -62,21 +64,42 @@ def compile_in_place(folder: Path) -> None:
     entry, device = begin(folder)
     *callees, function = next(_bodies(folder, entry)).values()
     function_defs.set_attrs(function, _XlaMustCompile=True, _noinline=True)
-    _registered = list(map(_compat.Registered, (*callees, function)))
+    _compile_by_calling(folder, [*callees, function], entry, device, _XlaMustCompile=True)
+    os._exit(0)
+
+
+def compile_on_demand(folder: Path) -> None:
+    """Adds to a built entry the executable that its XlaCallModule has outside an XlaLaunch."""
+    order, device = begin(folder)
+    entry = kiln_pb2.Entry.FromString((folder / "entry").read_bytes())
+    *callees, function = _compat.FunctionDefLibrary.FromString(entry.library).function
+    if not callees and any(node.op == "XlaCallModule" for node in function.node_def):
+        function_defs.set_attrs(function, _noinline=True)
+        for path in _compile_by_calling(folder, [function], order, device):
+            entry.on_demand.ParseFromString(path.read_bytes())
+            (folder / "entry").write_bytes(entry.SerializeToString())
+    os._exit(0)
+
+
+def _compile_by_calling(
+    folder: Path, functions: list[Any], entry: kiln_pb2.Entry, device: str, **attrs: Any
+) -> set[Path]:
+    """Calls the last on blank inputs. Returns the new cache file while the call may still run."""
+    _registered, before = list(map(_compat.Registered, functions)), set(_cache_files(folder))
 
     def call() -> None:
         with tf.device(device), contextlib.suppress(tf.errors.OpError):
             writer, inputs = loader.blank_inputs(entry, device)
             node = writer.node("NoOp", inputs)
-            function_defs.become_call(node, function, _XlaMustCompile=True)
+            function_defs.become_call(node, functions[-1], **attrs)
             function_defs.make_effect(writer.function, node.name)
             _compat.run_once(writer.function)
 
     compiling = threading.Thread(target=call, daemon=True)
     compiling.start()
-    while compiling.is_alive() and not _cache_files(folder):
+    while compiling.is_alive() and set(_cache_files(folder)) == before:
         time.sleep(_POLL_SECONDS)
-    os._exit(0)
+    return set(_cache_files(folder)) - before
 
 
 def begin(folder: Path) -> tuple[kiln_pb2.Entry, str]:
@@ -122,13 +145,15 @@ def _bodies(folder: Path, entry: kiln_pb2.Entry) -> Iterator[Functions]:
         binding = report_pb2.Binding.FromString((folder / "binding").read_bytes())
         # A portable module has none of XLA's own ops, nor any that is newer than this release.
         with contextlib.suppress(ValueError):
-            yield _calling_module(_portable(text), own[next(reversed(own))], binding)
+            module = _portable(text, ON_DEMAND in Environment.parse(entry.fingerprint).settings)
+            yield _calling_module(module, own[next(reversed(own))], binding)
     yield own
 
 
-def _portable(text: str) -> bytes:
+def _portable(text: str, travels: bool) -> bytes:
     text = _MODULE_HEADER.sub("module @cluster {", _COPY.sub("stablehlo.convert", text), count=1)
-    module: bytes = stablehlo.serialize_portable_artifact_str(text, stablehlo.get_current_version())
+    version = _TRAVELLING_VERSION if travels else stablehlo.get_current_version()
+    module: bytes = stablehlo.serialize_portable_artifact_str(text, version)
     return module
 
 
@@ -154,6 +179,8 @@ def _calling_module(module: bytes, cluster: Any, binding: report_pb2.Binding) ->
         # The module suits every platform, and TensorFlow may place the launch on any.
         platforms=attr(list={"s": [b"CPU"]}),
         disabled_checks=attr(list={"s": [b"platform"]}),
+        # A lone op's executable is filed under its attributes, and only some calls add this one.
+        _XlaHasReferenceVars=False,
         Tin=taken,
         Tout=[dtype for dtype, _ in given],
         Sout=attr(list={"shape": [tf.TensorShape(shape).as_proto() for _, shape in given]}),
@@ -191,7 +218,7 @@ def _without_aliases(path: Path) -> Path:
     cached.hlo_module = hlo.SerializeToString(deterministic=True)
     cached.key.cluster_fingerprint = _hash64(cached.hlo_module)
     path.unlink()
-    path = path.with_name(cache_directory.file_name(cached))
+    path = path.with_name(model_executables.file_name(cached))
     path.write_bytes(cached.SerializeToString())
     return path
 

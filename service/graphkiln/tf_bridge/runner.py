@@ -12,8 +12,9 @@ import tensorflow as tf
 
 from graphkiln.tf_bridge import entries
 from graphkiln_client import _compat
-from graphkiln_client._runtime import cache_directory, function_defs, specs
+from graphkiln_client._runtime import function_defs, specs
 from graphkiln_client._runtime.function_defs import Writer
+from graphkiln_client._shared.model_executables import file_name
 from graphkiln_client.v1 import kiln_pb2, report_pb2
 
 
@@ -40,7 +41,7 @@ class Runner:
         """Loads an Entry as a job does, so that what is tested is what is served."""
         entry = kiln_pb2.Entry.FromString(serialized)
         self._cache.mkdir(exist_ok=True)
-        path = self._cache / cache_directory.file_name(entry.cached)
+        path = self._cache / file_name(entry.cached)
         path.write_bytes(entry.cached.SerializeToString())
         signature = self._register(entry.library).signature
         taken, results = map(function_defs.dtypes, (signature.input_arg, signature.output_arg))

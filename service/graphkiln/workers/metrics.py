@@ -22,7 +22,7 @@ SECONDS_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 1
 _HOST_REASONS = (
     *("control_flow", "device", "differs", "dtype", "dynamic_constant", "dynamic_shape", "feed"),
     *("guard", "hoisted", "initializer", "invalid_shapes", "lowering_failed", "marked"),
-    "miscompiled",
+    *("collective", "miscompiled"),
     *("no_kernel", "reference", "reserve_space", "resource", "slower", "string", "tensor_list"),
     *("too_small", "unknown_op"),
 )

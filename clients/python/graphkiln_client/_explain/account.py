@@ -26,6 +26,7 @@ class Group:
 
     source: Source | None
     scope: str
+    layers: list[str]
     code: str
     reason: str
     cure: str

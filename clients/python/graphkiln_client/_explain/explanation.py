@@ -58,6 +58,7 @@ def _group(group: report_pb2.HostGroup, report: report_pb2.Report) -> Group:
     return Group(
         source=sources.source_of(group.source) if group.HasField("source") else None,
         scope=group.scope,
+        layers=list(group.layers),
         code=group.code,
         reason=group.reason,
         cure=group.cure,

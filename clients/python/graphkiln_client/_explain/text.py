@@ -99,6 +99,8 @@ def _place(group: Group) -> str:
 
 
 def _facts(group: Group, causes: list[int], groups: list[Group]) -> Iterator[tuple[str, str]]:
+    if group.layers:
+        yield "Layers" if group.layers[1:] else "Layer", _listed(group.layers)
     yield "Ops", _listed([f"{each.node} ({each.op})" for each in group.ops])
     yield "Reason", f"{group.reason} [{group.code}]"
     if group.crossing_bytes is not None:

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from graphkiln_client import _compat
 from graphkiln_client._explain.explanation import Explanation
-from graphkiln_client._function import explaining, shortcuts
+from graphkiln_client._function import explaining, rehearsal, shortcuts
 from graphkiln_client._function.router import Router
 from graphkiln_client._function.service import Service
 from graphkiln_client._function.settings import Settings
@@ -46,6 +46,13 @@ class Function(_compat.Function):
             trace = _compat.trace_of(self.get_concrete_function(*args, **kwargs))
             return explaining.of_trace(router, trace)
         return explaining.of_call(router, *router.latest)
+
+    def precompile(
+        self, /, *args: Any, machine: rehearsal.MachineFile | None = None, **kwargs: Any
+    ) -> None:
+        with rehearsal.rehearsing(machine):
+            args, kwargs = rehearsal.examples_of((args, kwargs))
+            self.get_concrete_function(*args, **kwargs)(*args, **kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:

@@ -9,12 +9,15 @@ from graphkiln_client import _background
 from graphkiln_client._errors import KilnError, KilnWarning
 from graphkiln_client._function.settings import Settings
 
+_shared_first_causes: dict[str, object] = {}
+"""Of all the functions that `install` has made, which may be hundreds."""
+
 
 class Fallback:
     def __init__(self, name: str, settings: Settings) -> None:
         self._name = name
         self._is_allowed = settings.fallback
-        self._first_causes: dict[str, object] = {}
+        self._first_causes = _shared_first_causes if settings.is_installed else {}
         self._held: deque[str] = deque()
 
     @contextlib.contextmanager

@@ -13,6 +13,9 @@ from graphkiln_client._function.settings import Settings, is_disabled
 from graphkiln_client._function.types import KilnFunction
 from graphkiln_client._transport.endpoint import CaFile
 
+_tf_function = tf.function
+"""Before `install` replaces it."""
+
 
 @overload
 def function(
@@ -105,7 +108,7 @@ def wrap(target: Callable[..., Any], settings: Settings, **tf_options: Any) -> A
             given = {name: value for name, value in tf_options.items() if value is not None}
             tf_options, target = _compat.options_of(target) | given, target.python_function
     # It also refuses bad options in TensorFlow's own words.
-    asked = tf.function(target, **tf_options)
+    asked = _tf_function(target, **tf_options)
     settings = settings.for_jit_compile(bool(tf_options.get("jit_compile")))
     if is_disabled():
         return plain.equipped(asked, settings, "disabled")
@@ -117,10 +120,10 @@ def wrap(target: Callable[..., Any], settings: Settings, **tf_options: Any) -> A
     return plain.equipped(asked, settings, "fallback")
 
 
-def count_enclosing_calls(made: Any) -> None:
+def take_over_enclosing(made: Any) -> None:
     """For a function whose caller cannot see the plain tf.function that will call it."""
     if router := getattr(made, "_router", None):
-        router.counts_enclosing_calls = True
+        router.counts_enclosing_calls, router.stays_out_of_graphs = True, False
 
 
 def import_ahead() -> None:

@@ -1,7 +1,8 @@
 """Sends a Keras model's `fit`, `evaluate`, `predict` and `generate` through the service."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ from graphkiln_client._function.settings import Settings, is_disabled
 from graphkiln_client._function.types import KilnFunction
 
 _PHASES = ("train", "test", "predict")
+_METHODS = {"fit": ("train", "test"), "evaluate": ("test",), "predict": ("predict",)}
+"""With the phases that each may run."""
 
 
 class KerasSteps:
@@ -23,6 +26,46 @@ class KerasSteps:
     test: KilnFunction | None = None
     predict: KilnFunction | None = None
     generate: KilnFunction | None = None
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def precompile(
+        self, *args: Any, method: str = "fit", machine: Any = None, **kwargs: Any
+    ) -> None:
+        """Compiles what the model's `method` would on these arguments, and runs no step.
+
+        It goes through the data once, so that it meets every shape.
+        """
+        if method not in _METHODS:
+            raise ValueError(f"method must be one of {', '.join(_METHODS)}, not {method!r}.")
+        if is_disabled():
+            return
+        from graphkiln_client._function import rehearsal
+
+        model = self._model
+        for phase in _METHODS[method]:
+            getattr(model, f"make_{phase}_function")()
+            if model.run_eagerly or not hasattr(getattr(self, phase), "_router"):
+                raise invalid("This model's steps do not go through graphkiln.")
+        args, kwargs = rehearsal.examples_of((args, kwargs | {"callbacks": None, "verbose": 0}))
+        if method == "fit":
+            kwargs |= {"epochs": 1, "initial_epoch": 0, "validation_freq": 1}
+        with _keeping_metrics(model), rehearsal.rehearsing(machine, goes_on=True):
+            getattr(model, method)(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def _keeping_metrics(model: Any) -> Iterator[None]:
+    """Keras resets them before an epoch."""
+    variables = [each for metric in model.metrics for each in metric.variables]
+    values, history = [each.numpy() for each in variables], getattr(model, "history", None)
+    try:
+        yield
+    finally:
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
+        model.history = history
 
 
 @dataclass(frozen=True)
@@ -39,10 +82,11 @@ class _StandIn:
 
 def keras(model: Any, **options: Any) -> KerasSteps:
     """Call it before or after `model.compile`. It takes the service options of `kiln.function`."""
-    settings, steps = Settings(**options), KerasSteps()
+    settings, steps = Settings(**options), KerasSteps(model)
     function.import_ahead()
     for phase in _PHASES:
-        make = functools.partial(_make, model, phase, settings, steps)
+        own = getattr(type(model), f"make_{phase}_function")
+        make = functools.partial(make_function, model, phase, settings, steps, own)
         # Not by setattr, which Keras watches for things to save.
         vars(model).update({f"make_{phase}_function": make, f"{phase}_function": None})
     if hasattr(type(model), "make_generate_function"):
@@ -62,14 +106,20 @@ def _make_generate(model: Any, settings: Settings, steps: KerasSteps) -> Any:
 
 
 def _wrap_traced(made: Any, settings: Settings) -> Any:
-    """The model's own `jit_compile` holds only where graphkiln is disabled."""
-    return function.wrap(made, settings, jit_compile=None if is_disabled() else False)
+    """The model's own `jit_compile` holds only where nobody has asked for graphkiln on it."""
+    holds = is_disabled() or settings.is_installed
+    return function.wrap(made, settings, jit_compile=None if holds else False)
 
 
-def _make(
-    model: Any, phase: str, settings: Settings, steps: KerasSteps, force: bool = False
+def make_function(
+    model: Any,
+    phase: str,
+    settings: Settings,
+    steps: KerasSteps,
+    make: Callable[..., Any],
+    force: bool = False,
 ) -> Any:
-    make: Callable[..., Any] = getattr(type(model), f"make_{phase}_function")
+    """In place of `make`, which is Keras's own for the phase."""
     if getattr(model, f"{phase}_function") is not None and not force:
         return make(model)
     if isinstance(stand_in := vars(model).get(f"{phase}_step"), _StandIn):
@@ -85,21 +135,22 @@ def _make(
 def _around_keras_3(model: Any, phase: str, settings: Settings, make: Callable[..., Any]) -> Any:
     """Gives the model a function that calls a new kiln function, which it returns."""
     name = f"{phase}_step"
-    jit_compile = bool(is_disabled() and model.jit_compile) or None
+    jit_compile = bool((is_disabled() or settings.is_installed) and model.jit_compile) or None
     wrap = functools.partial(
         function.wrap, settings=settings, jit_compile=jit_compile, reduce_retracing=True
     )
     if model.steps_per_execution == 1 and make.__module__.startswith("keras."):
         _make_with(model, make, {"_run_eagerly": True})
         on_batches = getattr(model, f"{phase}_function")
+        holding: Any = list if phase == "predict" else iter
         # As in Keras, the distribution strategy's work is traced too, and AutoGraph is off.
-        step = wrap(_named(model, name, lambda data: on_batches([data])), autograph=False)
+        step = wrap(_named(model, name, lambda data: on_batches(holding([data]))), autograph=False)
         vars(model)[f"{phase}_function"] = lambda batches: step(_first_of(batches))
         return step
     step, own = wrap(getattr(model, name)), vars(model).get(name)
     # Keras traces its loop around the step, and that function changes over as a whole.
     _make_with(model, make, {name: step, "_jit_compile": False})
-    function.count_enclosing_calls(step)
+    function.take_over_enclosing(step)
     if phase == "predict":  # Keras looks this one up on each call.
         vars(model)[name] = _StandIn(step, own)
     return step

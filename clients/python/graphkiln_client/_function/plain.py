@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from graphkiln_client._errors import KilnError
 from graphkiln_client._explain.explanation import Explanation
 from graphkiln_client._function.settings import Settings
 
@@ -15,6 +16,7 @@ def equipped(function: Any, settings: Settings, way: str) -> Any:
     """`way` is what its calls count as. Partials, unlike closures, can be copied and pickled."""
     function.calls, function.cluster_runs = Counter(), Counter()
     function.explain = functools.partial(_explain, function, settings)
+    function.precompile = functools.partial(_precompile, way)
     with contextlib.suppress(ImportError, AttributeError):
         from graphkiln_client import _compat
 
@@ -27,6 +29,11 @@ def equipped(function: Any, settings: Settings, way: str) -> Any:
 
 def _count(function: Any, way: str) -> None:
     function.calls[way if tf.executing_eagerly() else "traced"] += 1
+
+
+def _precompile(way: str, /, *args: Any, **kwargs: Any) -> None:
+    if way != "disabled":
+        raise KilnError("The client does not work with this TensorFlow.", "FAILED_PRECONDITION")
 
 
 def _explain(function: Any, settings: Settings, /, *args: Any, **kwargs: Any) -> Explanation:

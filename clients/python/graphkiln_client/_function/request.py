@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from graphkiln_client import _compat
 from graphkiln_client._compat import Trace
-from graphkiln_client._function import tables
+from graphkiln_client._function import names, tables
 from graphkiln_client._function.settings import Settings
 from graphkiln_client._routes import sequences
 from graphkiln_client._runtime import devices, function_defs
@@ -39,10 +39,14 @@ class Signature(NamedTuple):
     scope: str = ""
     variables: tuple[tuple[int, str], ...] = ()
     """By position, their devices."""
+    machine: devices.Device | None = None
+    """Another than this one, to compile for."""
 
     @property
     def device(self) -> devices.Device:
-        return devices.choose(self.scope, (placement for _, placement in self.variables))
+        return self.machine or devices.choose(
+            self.scope, (placement for _, placement in self.variables)
+        )
 
 
 _ONLY_SIGNATURE = Signature()
@@ -84,16 +88,12 @@ class Inputs:
 def graph_of(trace: Trace, signature: Signature, settings: Settings) -> Any:
     graph = tf.compat.v1.GraphDef()
     graph.versions.producer = tf.version.GRAPH_DEF_VERSION
-    for each in (*sorted(trace.children, key=lambda child: child.name), trace):
-        function = graph.library.function.add()
-        function.CopyFrom(each.cached_definition)
-        function.signature.control_output.sort()
-        _annotate(function, _compat.graph_if_traced(each))
-    function.signature.name = MAIN
+    graph.library.function.extend(each for each, _ in _as_sent(trace))
+    function = graph.library.function[-1]
     _join_control_outputs(function)
     # With this mark even a few cheap ops are compiled, as they are under `jit_compile=True`.
     dropped = JIT_ATTRS[1:] if settings.semantics == "xla" else JIT_ATTRS
-    for name in ("forward_function_name", "backward_function_name", *dropped):
+    for name in dropped:
         function.attr.pop(name, None)
     placements = {placement for _, placement in signature.variables if placement}
     if len(placements) > 1 or not all(map(signature.device.holds, placements)):
@@ -131,13 +131,23 @@ def options_of(trace: Trace, signature: Signature, settings: Settings) -> kiln_p
         semantics=settings.semantics or "",
         targets=[device.target or "cpu"],
         # The service's default is the first GPU, and leaving it unsaid lets more jobs share a key.
-        device=device.name if device.is_gpu and device != devices.gpus()[0] else "",
+        device=device.name if device.is_gpu and device.name != devices.FIRST_GPU else "",
     )
 
 
-def stack_traces(trace: Trace, main: str = MAIN) -> Any:
-    """A GraphDebugInfo for a library in which the trace is called `main`."""
-    return _compat.debug_info({each.name.decode(): each for each in trace.children} | {main: trace})
+def stack_traces(trace: Trace) -> Any:
+    """The GraphDebugInfo for `graph_of`."""
+    return _compat.debug_info({function.signature.name: its for function, its in _as_sent(trace)})
+
+
+def _as_sent(trace: Trace) -> list[tuple[Any, Trace]]:
+    """Each function with its trace, and the main one last."""
+    traces = {each.name.decode(): each for each in trace.children} | {MAIN: trace}
+    functions = copied_functions(trace)
+    for name, function in functions.items():
+        _annotate(function, _compat.graph_if_traced(traces[name]))
+    passed = len(trace.graph.inputs) - len(trace.graph.internal_captures)
+    return [(functions[old], traces[old]) for old in names.without_serials(functions, MAIN, passed)]
 
 
 def argument_spec(placeholder: Any, given: Shape = None) -> str:
@@ -161,7 +171,6 @@ def _join_control_outputs(function: Any) -> None:
 
 
 def _annotate(function: Any, graph: Any) -> None:
-    sequences.name_draws(function)
     ops = ops_in([function])
     opaque = {op for op in ops if any(word in op for word in _OPAQUE_WORDS)}
     for node in function.node_def if opaque and graph is not None else ():

@@ -13,7 +13,7 @@ import tensorflow as tf
 from graphkiln_client import _background, _compat
 from graphkiln_client._compat import Caller, Trace
 from graphkiln_client._errors import KilnWarning
-from graphkiln_client._function import hints, request
+from graphkiln_client._function import hints, rehearsal, request
 from graphkiln_client._function.chooser import Ledger
 from graphkiln_client._function.history import History
 from graphkiln_client._function.programs import Program
@@ -42,6 +42,8 @@ class Router:
         self.history = History()
         self.latest: tuple[Call, Standing] | None = None
         self.counts_enclosing_calls = False
+        # With `install`, a plain graph is a framework's own, such as one of tf.data or for saving.
+        self.stays_out_of_graphs = service.settings.is_installed
         self._has_refused = False
         self._hint = ""
         self._rosters: dict[str, Roster] = defaultdict(lambda: Roster(service.settings.max_shapes))
@@ -63,13 +65,25 @@ class Router:
     def caller(self, trace: Trace, role: str, original: Trace) -> Caller:
         traced = Traced(trace, role, original, self.service.settings)
         choose = functools.partial(self._choose, traced, {})
-        return self._caller(traced, choose, is_counted=role != "backward")
+
+        def calls_in(args: Sequence[Any]) -> dict[Hashable, Callable[[], Call]]:
+            signature = traced.inputs.signature(args)
+            return {(traced.serial, signature): lambda: self._call_of(traced, signature, args)}
+
+        return self._caller(traced, choose, calls_in, is_counted=role != "backward")
 
     def _caller(
-        self, traced: Traced, choose: Callable[[Sequence[Any], bool], Program], is_counted: bool
+        self,
+        traced: Traced,
+        choose: Callable[[Sequence[Any], bool], Program],
+        calls_in: Callable[[Sequence[Any]], dict[Hashable, Callable[[], Call]]],
+        is_counted: bool,
     ) -> Caller:
         def call(args: Sequence[Any]) -> Any:
             eagerly = _compat.executing_eagerly()
+            if eagerly and (ahead := rehearsal.current.get()):
+                ahead.compile(calls_in(args), traced.conduct.is_timed)
+                return ahead.results_of(traced.trace)
             try:
                 program = choose(args, eagerly)
             except Exception:
@@ -87,7 +101,7 @@ class Router:
         return call
 
     def _choose(self, traced: Traced, known: _Known, args: Sequence[Any], eagerly: bool) -> Program:
-        if not eagerly and not _compat.may_compile_here():
+        if not eagerly and (self.stays_out_of_graphs or not _compat.may_compile_here()):
             return Program("traced", traced.trace.call_flat)
         signature, conduct = traced.inputs.signature(args), traced.conduct
         if not eagerly and (conduct.is_timed or not conduct.waits):
@@ -185,7 +199,10 @@ class Router:
                     router.latest = call, selector.standing
             return selector.choose()
 
-        return self._caller(traced, choose, self.counts_enclosing_calls)
+        calls: dict[Hashable, Callable[[], Call]] = {
+            number: functools.partial(_itself, call) for number, (_, call) in notes.items()
+        }
+        return self._caller(traced, choose, lambda _: calls, self.counts_enclosing_calls)
 
     def _admits_sizes(
         self, program: Program, traced: Traced, key: Hashable, args: Sequence[Any]
@@ -216,6 +233,10 @@ class Router:
             return False
         self._has_refused = True
         return True
+
+
+def _itself(call: Call) -> Call:
+    return call
 
 
 def _adopt(concrete: Any, notes: dict[int, tuple[Router, Call]]) -> None:

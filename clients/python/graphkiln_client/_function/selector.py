@@ -6,7 +6,7 @@ import threading
 import time
 from typing import Any, NamedTuple
 
-from graphkiln_client._background import Errand
+from graphkiln_client._background import Errand, JobIsEnding
 from graphkiln_client._errors import ServiceUnavailable
 from graphkiln_client._function.programs import Program
 from graphkiln_client._function.service import Service
@@ -115,7 +115,7 @@ class Selector:
         self._errand = None
         if (error := errand.outcome.exception()) is None:
             self._take(errand.outcome.result())
-        elif self._verdict.route:
+        elif self._verdict.route or isinstance(error, JobIsEnding):
             self._settle()  # The route that it has is still the best one known.
         else:
             self.fail(error)

@@ -10,7 +10,7 @@ from graphkiln_client import _background
 from graphkiln_client._background import Errand
 from graphkiln_client._compat import Trace
 from graphkiln_client._errors import KilnError, ServiceUnavailable
-from graphkiln_client._function import request
+from graphkiln_client._function import hints, request
 from graphkiln_client._function.fallback import Fallback
 from graphkiln_client._function.settings import Settings
 from graphkiln_client._runtime import cache_directory, devices
@@ -74,6 +74,30 @@ class Service:
             hint=hint,
             label=self.name,
         )
+
+    def build_ahead(
+        self, trace: Trace, signature: request.Signature, route: str, hint: str
+    ) -> None:
+        """Raises unless the service then holds every executable. So does this machine's cache."""
+        job = None if self.settings.runtime == "launch" else signature.device.job()
+        send = functools.partial(
+            JobClient.compile,
+            graph=request.graph_of(trace, signature, self.settings),
+            options=_for_route(request.options_of(trace, signature, self.settings), route, job),
+            job=job,
+            debug_info=lambda: request.stack_traces(trace).SerializeToString(),
+            hint=hints.for_route(hint, route),
+            label=self.name,
+        )
+        built = send(self.client.insisting())
+        causes = [built.mismatch, *(each.error.message for each in built.failures)]
+        if cause := next(filter(None, causes), ""):
+            raise KilnError(f"{self.name} was not compiled: {cause}", "FAILED_PRECONDITION")
+        if signature.machine is None:
+            kept = send(self.client)
+            needed = (each.digest for each in kept.artifacts if each.kind != "stablehlo")
+            for digest in (kept.graph_digest, *needed):
+                self.client.blob(digest)
 
     def report(
         self,

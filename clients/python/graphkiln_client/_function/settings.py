@@ -26,6 +26,8 @@ class Settings:
     ca: CaFile | None = None
     tls: bool | None = None
     wait: bool = False
+    is_installed: bool = False
+    """Its author wrote `tf.function`, and `install` made it a kiln function."""
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

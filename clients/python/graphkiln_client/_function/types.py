@@ -7,7 +7,7 @@ from graphkiln_client._explain.explanation import Explanation
 
 
 class KilnFunction(Protocol):
-    """A tf.function, with three more attributes."""
+    """A tf.function, with four more attributes."""
 
     @property
     def calls(self) -> Counter[str]:
@@ -26,6 +26,12 @@ class KilnFunction(Protocol):
 
     def explain(self, *args: Any, **kwargs: Any) -> Explanation:
         """The route and the report for these arguments or the latest call."""
+
+    def precompile(self, *args: Any, machine: Any = None, **kwargs: Any) -> None:
+        """Compiles for these arguments or TensorSpecs, and runs nothing. Any failure raises.
+
+        `machine` is the path of what `python -m graphkiln_client --describe-machine` printed.
+        """
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 

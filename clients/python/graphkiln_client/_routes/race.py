@@ -12,7 +12,7 @@ _SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.005, 1.0
 _MOST_ROUNDS = 11
 _CLEAR_LEADS = {2: 1.8, 3: 1.25, 5: 1.04}
 """After this many rounds, a route that led by this factor in each has won."""
-_TIE = 0.98
+_TIE = 0.96
 """The holder keeps its place unless the challenger takes less than this share of its time."""
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphkiln_client._shared import xla_flags
+from graphkiln_client._shared.model_executables import file_name
 
 if TYPE_CHECKING:
     from graphkiln_client.v1.kiln_pb2 import CacheFile
@@ -83,14 +84,6 @@ def write(cached: "CacheFile") -> Path:
         whole.replace(path)
     atexit.register(_remove, path, os.getpid())
     return path
-
-
-def file_name(cached: "CacheFile") -> str:
-    key = cached.key
-    parts = [key.prefix, key.signature_fingerprint, key.cluster_fingerprint, key.device_type]
-    return (
-        "__".join(str(each) for each in (*parts, key.compiled_using_pjrt * "pjrt") if each) + ".pb"
-    )
 
 
 def _once_imported(tensorflow: object) -> None:

@@ -12,6 +12,7 @@ from graphkiln_client._shared.environments import Environment
 from graphkiln_client.v1 import kiln_pb2
 
 HOST = "/device:CPU:0"
+FIRST_GPU = "/device:GPU:0"
 
 
 class Device(NamedTuple):
@@ -20,6 +21,8 @@ class Device(NamedTuple):
     target: str = "cpu"
     """Empty for a GPU that is not NVIDIA's."""
     card: str = ""
+    described: bytes = b""
+    """For another machine's, its serialized Job."""
 
     @property
     def is_gpu(self) -> bool:
@@ -35,6 +38,8 @@ class Device(NamedTuple):
 
     def job(self) -> kiln_pb2.Job:
         """What the service needs to know to build for this device, as things stand now."""
+        if self.described:
+            return kiln_pb2.Job.FromString(self.described)
         settings = xla_flags.for_target(xla_flags.effective(), self.target)
         if not tf.config.experimental.tensor_float_32_execution_enabled():
             settings["tensor_float_32"] = "false"

@@ -91,14 +91,18 @@ def load_side_by_side(loads: Sequence[Callable[[], object]]) -> None:
         _background.start(from_the_end)
 
 
-def _check(entry: kiln_pb2.Entry, job: Environment, cluster_key: str) -> None:
-    if cause := Environment.parse(entry.fingerprint).mismatch(job):
+def check_origin(fingerprint: str, tensorflow_revision: str, job: Environment) -> None:
+    if cause := Environment.parse(fingerprint).mismatch(job):
         raise Unloadable(f"an executable does not suit it: {cause}")
-    if entry.tensorflow_revision != tf.version.GIT_VERSION:
+    if tensorflow_revision != tf.version.GIT_VERSION:
         raise Unloadable(
-            f"the worker's TensorFlow is of revision {entry.tensorflow_revision}, "
+            f"the worker's TensorFlow is of revision {tensorflow_revision}, "
             f"and this job's of {tf.version.GIT_VERSION}"
         )
+
+
+def _check(entry: kiln_pb2.Entry, job: Environment, cluster_key: str) -> None:
+    check_origin(entry.fingerprint, entry.tensorflow_revision, job)
     if cluster_key not in ("", entry.cluster_key):
         raise Unloadable("it was given the executable of another cluster")
 

@@ -1,7 +1,8 @@
 """Reads and edits FunctionDefs."""
 
+import functools
 import hashlib
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -44,15 +45,21 @@ def rename_edited(functions: Functions, main: str, edited: Container[str]) -> No
     """All functions of a process share one namespace, in which a name stands for its contents."""
     renamed: dict[str, str] = {}
     for name in (*called_from(functions[main], functions), main):
-        function, changed = functions[name], name in edited
-        for node in function.node_def if renamed else ():
-            changed |= node.op in renamed
-            node.op = renamed.get(node.op, node.op)
-            for callee in _callees(node):
-                if callee.name in renamed:
-                    callee.name, changed = renamed[callee.name], True
-        if changed and name != main:
+        function = functions[name]
+        if (rename_callees(function, renamed) or name in edited) and name != main:
             renamed[name] = add(functions, function, name)
+
+
+def rename_callees(function: Any, renamed: Mapping[str, str]) -> bool:
+    """Says whether it had any of them."""
+    changed = False
+    for node in function.node_def if renamed else ():
+        if node.op in renamed:
+            node.op, changed = renamed[node.op], True
+        for callee in _callees(node):
+            if callee.name in renamed:
+                callee.name, changed = renamed[callee.name], True
+    return changed
 
 
 def add(functions: Functions, function: Any, prefix: str) -> str:
@@ -174,5 +181,12 @@ def set_attrs(node: Any, /, **attrs: Any) -> None:
 
 
 def _callees(node: Any) -> list[Any]:
-    values = node.attr.values()
+    # A map's own order differs from process to process.
+    values = [node.attr[key] for key in sorted(node.attr)] if _may_call(node.op) else []
     return [each for value in values for each in (value.func, *value.list.func) if each.name]
+
+
+@functools.lru_cache(maxsize=4096)
+def _may_call(op: str) -> bool:
+    definition = _compat.op_definition(op)
+    return definition is None or any("func" in each.type for each in definition.attr)

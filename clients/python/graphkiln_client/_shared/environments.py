@@ -11,7 +11,10 @@ from typing import Self
 from graphkiln_client._shared import processor, xla_flags
 
 MAX_ISA = "xla_cpu_max_isa"
+ON_DEMAND = "on_demand"
+"""The entries are for a SavedModel, and also have their executable for a lone XlaCallModule."""
 JOBS_CHOICE = {
+    ON_DEMAND: ("true",),
     "tf_xla_use_device_api": ("true", "false"),
     "tensor_float_32": ("false",),
     "op_determinism": ("true",),

@@ -23,10 +23,13 @@ class Endpoint:
     tls: bool
     authorities: bytes | None = field(repr=False)
     """In PEM. With none, TLS trusts the public ones."""
+    is_default: bool = False
+    """Nothing was said about a server."""
 
     @classmethod
     def of(cls, server: str | None, token: str | None, ca: CaFile | None, tls: bool | None) -> Self:
-        server = server or os.environ.get("GRAPHKILN_SERVER") or _DEFAULT_SERVER
+        named = server or os.environ.get("GRAPHKILN_SERVER")
+        server = named or _DEFAULT_SERVER
         if server.startswith(("http://", "https://")):
             raise invalid(f"The server is a gRPC address, as HOST:PORT, not {server!r}.")
         token = (os.environ.get("GRAPHKILN_TOKEN", "") if token is None else token).strip()
@@ -37,7 +40,8 @@ class Endpoint:
         ca = os.environ.get("GRAPHKILN_CA") if ca is None else ca
         if tls is None:
             tls = bool(ca) or is_set("GRAPHKILN_TLS")
-        return cls(server, token, tls, _read_authorities(ca) if ca and tls else None)
+        authorities = _read_authorities(ca) if ca and tls else None
+        return cls(server, token, tls, authorities, is_default=not (named or token or tls))
 
 
 def is_set(variable: str) -> bool:

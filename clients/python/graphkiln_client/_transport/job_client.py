@@ -1,6 +1,8 @@
 """The client of a job's functions, which share one connection and one view of its health."""
 
 import contextlib
+import copy
+import dataclasses
 import os
 import threading
 from collections.abc import Iterator
@@ -8,6 +10,7 @@ from pathlib import Path
 
 from graphkiln_client import _background
 from graphkiln_client._errors import KilnError, ServiceUnavailable
+from graphkiln_client._transport import private
 from graphkiln_client._transport.cache import default_directory
 from graphkiln_client._transport.client import Client
 from graphkiln_client._transport.connection import Observer, Operation
@@ -18,14 +21,25 @@ from graphkiln_client._transport.requests import Requests
 from graphkiln_client.v1 import kiln_pb2
 
 _PROMPT_METHODS = ("Compile", "GetVerdict", "ListTargets", "Recall")
+_WORK_METHODS = ("Compile", "DownloadBlob", "Specialize", "UploadBlob")
+"""Only these start a private service, so a job that finds all on its disk starts none."""
 _SHORT_CALL_SECONDS = 5.0
 
 
 class _Line:
     def __init__(self, endpoint: Endpoint) -> None:
+        self.private = None
+        if endpoint.is_default and private.can_stand_in_for(endpoint.server):
+            self.private = private.PrivateService()
+            endpoint = dataclasses.replace(endpoint, server=self.private.address)
         self.requests = Requests(endpoint, _SHORT_CALL_SECONDS, cache=True)
-        self.health = Health(lambda: self._ask("ListTargets", kiln_pb2.ListTargetsRequest()))
+        self.health = Health(self._probe)
         self.reporter = Reporter(lambda report: self._ask("ReportSteps", report), self.health)
+
+    def _probe(self) -> None:
+        if self.private is not None:
+            self.private.ensure_running()
+        self._ask("ListTargets", kiln_pb2.ListTargetsRequest())
 
     def _ask(
         self, method: str, request: kiln_pb2.ListTargetsRequest | kiln_pb2.ReportStepsRequest
@@ -48,7 +62,15 @@ class JobClient(Client):
             line = _lines[key] = _lines.get(key) or _Line(endpoint)
         self._requests, self.health, self.reporter = line.requests, line.health, line.reporter
         self._timeout = timeout
-        self._observer = _Observer(line.health, falls_back)
+        self._line = line
+        self._observer = _Observer(line, falls_back)
+
+    def insisting(self) -> "JobClient":
+        """One that asks the service itself, whatever the disk holds and an outage suggests."""
+        other = copy.copy(self)
+        other._requests = self._requests.without_cache()
+        other._observer = _Observer(self._line, falls_back=False)
+        return other
 
     def verdict(self, key: str) -> kiln_pb2.Verdict | None:
         return self._requests.verdict(self._begin(), key)
@@ -69,13 +91,16 @@ class JobClient(Client):
 class _Observer(Observer):
     leaves_work_running = True
 
-    def __init__(self, health: Health, falls_back: bool) -> None:
-        self._health = health
+    def __init__(self, line: _Line, falls_back: bool) -> None:
+        self._health = line.health
+        self._private = line.private
         self._falls_back = falls_back
 
     @contextlib.contextmanager
     def calling(self, method: str) -> Iterator[None]:
-        if self._falls_back and (outage := self._health.outage):
+        if self._private is not None and method in _WORK_METHODS:
+            self._private.ensure_running()
+        elif self._falls_back and (outage := self._health.outage):
             raise outage
         if method in _PROMPT_METHODS:
             self._health.note_question()

@@ -38,6 +38,12 @@ class Requests:
         self._connection = Connection(endpoint)
         self._cache = DiskCache(default_directory() if cache else None, token=endpoint.token)
 
+    def without_cache(self) -> "Requests":
+        """On the same connection."""
+        other = copy.copy(self)
+        other._cache = DiskCache(None)
+        return other
+
     def close(self) -> None:
         self._connection.close()
 

@@ -177,6 +177,7 @@ class Job(google.protobuf.message.Message):
     def settings(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Its XLA_FLAGS and TF_XLA_FLAGS that can change an executable, by name without the dashes, and
         `tensor_float_32` or `op_determinism` where they differ from TensorFlow's default.
+        `on_demand` asks for entries that suit a SavedModel.
         """
 
     def __init__(
@@ -399,6 +400,7 @@ class Entry(google.protobuf.message.Message):
     SPECS_FIELD_NUMBER: builtins.int
     CONSTANTS_FIELD_NUMBER: builtins.int
     CACHED_FIELD_NUMBER: builtins.int
+    ON_DEMAND_FIELD_NUMBER: builtins.int
     cluster_key: builtins.str
     """As in Binding and Artifact."""
     fingerprint: builtins.str
@@ -414,6 +416,12 @@ class Entry(google.protobuf.message.Message):
     def constants(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[graphkiln_client.v1.report_pb2.ConstantValue]: ...
     @property
     def cached(self) -> global___CacheFile: ...
+    @property
+    def on_demand(self) -> global___CacheFile:
+        """With the setting `on_demand`, the file that a plain call of the function loads. Unset unless
+        that function is one XlaCallModule.
+        """
+
     def __init__(
         self,
         *,
@@ -424,9 +432,10 @@ class Entry(google.protobuf.message.Message):
         specs: collections.abc.Iterable[builtins.str] | None = ...,
         constants: collections.abc.Iterable[graphkiln_client.v1.report_pb2.ConstantValue] | None = ...,
         cached: global___CacheFile | None = ...,
+        on_demand: global___CacheFile | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["cached", b"cached"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cached", b"cached", "cluster_key", b"cluster_key", "constants", b"constants", "fingerprint", b"fingerprint", "library", b"library", "specs", b"specs", "tensorflow_revision", b"tensorflow_revision"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["cached", b"cached", "on_demand", b"on_demand"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cached", b"cached", "cluster_key", b"cluster_key", "constants", b"constants", "fingerprint", b"fingerprint", "library", b"library", "on_demand", b"on_demand", "specs", b"specs", "tensorflow_revision", b"tensorflow_revision"]) -> None: ...
 
 global___Entry = Entry
 

@@ -103,6 +103,7 @@ class HostGroup(google.protobuf.message.Message):
     FLOPS_FIELD_NUMBER: builtins.int
     CONSEQUENCES_FIELD_NUMBER: builtins.int
     SCOPE_FIELD_NUMBER: builtins.int
+    LAYERS_FIELD_NUMBER: builtins.int
     code: builtins.str
     """Those of its leading op, which is the first of `host_ops`. Ops of the same line that stay out
     only because of that one are in the group too, whatever their own codes.
@@ -139,6 +140,10 @@ class HostGroup(google.protobuf.message.Message):
         They come after every root cause, and have no consequences of their own.
         """
 
+    @property
+    def layers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The Keras layers that made its ops, where their stacks tell."""
+
     def __init__(
         self,
         *,
@@ -154,9 +159,10 @@ class HostGroup(google.protobuf.message.Message):
         flops: builtins.float = ...,
         consequences: collections.abc.Iterable[builtins.int] | None = ...,
         scope: builtins.str = ...,
+        layers: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["source", b"source"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["clusters_after", b"clusters_after", "clusters_before", b"clusters_before", "code", b"code", "consequences", b"consequences", "crossing_bytes", b"crossing_bytes", "cure", b"cure", "flops", b"flops", "host_ops", b"host_ops", "reason", b"reason", "scope", b"scope", "source", b"source", "unsized_tensor_count", b"unsized_tensor_count"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clusters_after", b"clusters_after", "clusters_before", b"clusters_before", "code", b"code", "consequences", b"consequences", "crossing_bytes", b"crossing_bytes", "cure", b"cure", "flops", b"flops", "host_ops", b"host_ops", "layers", b"layers", "reason", b"reason", "scope", b"scope", "source", b"source", "unsized_tensor_count", b"unsized_tensor_count"]) -> None: ...
 
 global___HostGroup = HostGroup
 
