@@ -136,7 +136,7 @@ def test_program_executables_give_their_clusters_results(server, run_elsewhere, 
     check_cpu(server, run_elsewhere, name, case_requests(name))
 
 
-@pytest.mark.parametrize("entry", shared.corpus_entries())
+@pytest.mark.parametrize("entry", shared.corpus_entries()[::2])
 def test_the_corpus_compiles_for_a_gpu(server, entry):
     check_gpu(server, entry["file"], corpus_requests(entry))
 

@@ -192,9 +192,9 @@ def test_it_names_the_keras_layer_beside_the_line(compiled):
         return model(text)
 
     step(tf.constant([["a"]]))
-    (group, *_) = json.loads(step.explain().to_json())["groups"]
-    assert sorted(group["layers"]) == ["bins", "words_2"]
-    assert group["source"]["code"] == "return model(text)"
+    groups = json.loads(step.explain().to_json())["groups"]
+    assert {layer for each in groups for layer in each["layers"]} == {"bins", "words_2"}
+    assert {each["source"]["code"] for each in groups} == {"return model(text)"}
     assert "   Layers:   " in str(step.explain())
 
 

@@ -54,7 +54,7 @@ def test_it_equals_the_profilers_count(function, shapes):
         (lambda a, b: tf.einsum("...qd,...kd->...qk", a, b), [(2, 3, 8, 32), (2, 3, 16, 32)]),
         (lambda a, b: tf.einsum("btd,dhe->bthe", a, b), [(2, 8, 32), (32, 4, 8)]),
         (lambda a, b: tf.reduce_mean(tf.nn.relu(a @ b) ** 2), [(4, 32, 64), (4, 64, 48)]),
-        (lambda a, b: tf.nn.depthwise_conv2d(a, b, [1] * 4, "VALID"), [IMAGE, (3, 3, 8, 1)]),
+        (lambda a, b: tf.nn.depthwise_conv2d(a, b, [1] * 4, "VALID"), [IMAGE, (3, 3, 8, 2)]),
     ],
     ids=["attention", "projection", "batched", "depthwise"],
 )

@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 from deploy.local.prometheus import running_prometheus
+from graphkiln_client.v1.kiln_pb2 import ReportStepsRequest
 from tests.monitoring import files
 from tests.service import graphs
 from tests.service.running import eventually
@@ -25,6 +26,10 @@ def send_load(server):
         hits = list(threads.map(lambda _: server.compile(GRAPH, fetch="z"), range(20)))
     assert all(each["cached"] for each in hits)
     assert server.post(b"no graph", fetch="z").status_code == 400
+    report = ReportStepsRequest(
+        calls={"artifact": 9, "fallback": 1}, plain_seconds=3, chosen_seconds=2
+    )
+    server.stub.ReportSteps(report)
     return made
 
 

@@ -107,7 +107,10 @@ def test_a_bad_argument_is_named(command, arguments, variables, words):
 def test_without_the_server_extra_the_command_says_what_to_install():
     source = Path(graphkiln.__file__).parents[1]
     without_packages = [sys.executable, "-S", "-m", "graphkiln", "serve"]
-    result = subprocess.run(without_packages, cwd=source, capture_output=True, text=True)
+    client = {"PYTHONPATH": str(source.parent / "clients/python")}
+    result = subprocess.run(
+        without_packages, cwd=source, env=client, capture_output=True, text=True
+    )
     assert (result.returncode, "graphkiln[server]" in result.stderr) == (1, True)
 
 

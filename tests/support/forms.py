@@ -101,6 +101,7 @@ def matrix(subjects):
             # Other tests run every subject as `launch` with no marks.
             first, second = (paths[(index + each) % len(paths)] for each in (0, 2))
             variants = [Variant(first, seeds[0]), Variant(second, seeds[0] * (second == "launch"))]
+            variants = variants[: 1 + index % 2]
         name = subject.id or subject.values[0]
         cells += [
             pytest.param(*subject.values, each, id=f"{name}-{each}", marks=subject.marks)

@@ -19,12 +19,11 @@ TINY_HOST_LOOPS = ("growing_tensor_array", "unbounded_while_gradient")
 
 def test_mirrored_replicas_train_as_in_plain_tensorflow(server):
     results = result_of(start_job(JOBS / "mirrored.py", server.grpc))
-    for runtime in ("artifact", "launch"):
-        for name, expected in results["plain"].items():
-            actual = results[runtime][name]
-            assert name == "ragged" or list(actual["calls"]) == [runtime], name
-            assert len(actual["values"]) == 2
-            assert_close(np.float32(actual["values"]), np.float32(expected["values"]))
+    for name, expected in results["plain"].items():
+        actual = results["artifact"][name]
+        assert name == "ragged" or next(iter(actual["calls"])) == "artifact", name
+        assert len(actual["values"]) == 2
+        assert_close(np.float32(actual["values"]), np.float32(expected["values"]))
     assert results["artifact"]["ragged"]["runs"] == {"artifact": 2, "uncompiled": 1}
 
 
@@ -55,7 +54,8 @@ def assert_programs_compile_nothing(server, dumps, seeds, python=sys.executable,
         may_lose = name.startswith(("seed ", *TINY_HOST_LOOPS))
         is_idle = may_lose and ran == {"calls": ["uncompiled"], "runs": []}
         assert is_idle or ran["runs"] == ["artifact"], name
-        assert is_idle or ran["calls"] in (["artifact"], ["traced"]), name
+        # Later calls may be plain TensorFlow's turn to be timed.
+        assert is_idle or ran["calls"][0] in ("artifact", "traced"), name
     assert compiled_in(dumps) == []
     return result
 

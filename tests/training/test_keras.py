@@ -32,7 +32,7 @@ def use(model):
 
 def test_fit_evaluate_and_predict_give_keras_own_results(server, runtime, tmp_path):
     model, plain = compiled_model(), compiled_model()
-    steps = kiln.keras(model, server=server.grpc, runtime=runtime, fallback=False)
+    steps = kiln.keras(model, server=server.grpc, runtime=runtime, fallback=False, policy="all")
     keras.utils.set_random_seed(1)
     actual = use(model)
     keras.utils.set_random_seed(1)

@@ -11,7 +11,7 @@ from tests.service.running import PATIENCE_SECONDS, clean_environment
 STEP = """
 import numpy as np, warnings
 warnings.showwarning = lambda message, *_: print(message)
-weights, options = tf.Variable(tf.eye(8)), {"autograph": False, "wait": True}
+weights, options = tf.Variable(tf.eye(8)), {"autograph": False, "wait": True, "policy": "all"}
 step = kiln.function(lambda x: weights.assign_add(tf.tanh(x @ weights) * 0), **options)
 
 def train():

@@ -141,7 +141,9 @@ class Compilability:
                 "collective", "It exchanges values between replicas, and a cluster runs on one."
             )
         inputs, outputs = self._table.inputs(node), self._table[node]
-        if self._options.targets != ("cpu",) and _uses_an_unplaced_int32_variable(node, inputs):
+        # A model's signature may be loaded anywhere.
+        may_meet_a_gpu = self.homes or self._options.signature
+        if may_meet_a_gpu and _uses_an_unplaced_int32_variable(node, inputs):
             yield Refusal(
                 "resource", "Its int32 variable cannot live on a GPU, where its cluster may run."
             )

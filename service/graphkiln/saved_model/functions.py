@@ -12,11 +12,12 @@ from graphkiln.errors import InvalidInput, quoted
 from graphkiln.ir import kinds, protos
 from graphkiln.ir.protos import Message
 from graphkiln.ir.serde.calls import by_name, names_in, reachable
+from graphkiln.ir.serde.importer import ARG_DEVICE
 from graphkiln.options import Options
 from graphkiln.saved_model import dispatch, library, objects
 from graphkiln.saved_model.executables import Executables
 from graphkiln.saved_model.requests import Part, Send, rewritten
-from graphkiln.specs import is_static
+from graphkiln.specs import Spec, is_static
 
 _BEFORE_THE_NUMBER = re.compile(r"(?=_[0-9]+$)|$")
 _TAKES_A_RESOURCE = "it takes a variable or another resource as an argument"
@@ -41,6 +42,7 @@ def rewrite_functions(
         request.library.function.extend(
             functions[each] for each in sorted(reachable(functions, [name]))
         )
+        _pin_int32_variables(by_name(request.library)[name], specs)
         asked = replace(options, function=name, args=tuple(map(str, specs)), aliases=tuple(aliases))
         if executables is None:
             result, report = rewritten(send, path, request, asked)
@@ -93,6 +95,13 @@ def _compiled(
         general.signature.name += "_any_batch"
         result.library.function.append(dispatch.by_shapes(options.function, choices, general))
     return result, Part(path, report, executables=", and ".join(outcomes))
+
+
+def _pin_int32_variables(function: Message, specs: list[Spec]) -> None:
+    """A GPU cannot hold one, so it must not share a cluster with a variable that may be there."""
+    for position, spec in enumerate(specs):
+        if spec.is_variable and spec.dtype == dtypes.INT32:
+            function.arg_attr[position].attr[ARG_DEVICE].s = b"/device:CPU:0"
 
 
 def _free_name(name: str, functions: dict[str, Message]) -> str:

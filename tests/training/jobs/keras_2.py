@@ -14,7 +14,7 @@ def run(is_plain, count):
     keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.layers.Dense(8, "tanh"), keras.layers.Dense(3)])
     model.compile("adam", "mse", steps_per_execution=count)
-    steps = None if is_plain else kiln.keras(model, fallback=False)
+    steps = None if is_plain else kiln.keras(model, fallback=False, policy="all")
     model.fit(X, X, batch_size=4, shuffle=False, verbose=0)
     loss = model.evaluate(X, X, batch_size=4, verbose=0)
     return steps, [loss, *model.predict(X, batch_size=4, verbose=0).flat]

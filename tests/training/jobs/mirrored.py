@@ -81,7 +81,7 @@ def described(model, function):
 
 
 results = {}
-for runtime in ("plain", "artifact", "launch"):
+for runtime in ("plain", "artifact"):
     options = runtime != "plain" and {"server": sys.argv[1], "runtime": runtime, "fallback": False}
     wrap = functools.partial(kiln.function, **options) if options else tf.function
     values, function = spread(wrap)

@@ -86,7 +86,7 @@ def _summary(account: Account) -> Iterator[str]:
         + (", the costliest first." if is_ranked and len(account.groups) > 1 else ".")
     )
     if not is_ranked:
-        yield "There are no costs and no cures: the service is out of reach, or did not group ops."
+        yield "There are no costs and no cures: the service is older, or gave no groups."
     if not any(group.source for group in account.groups):
         yield "For source lines, save the graph with its stack traces."
 

@@ -239,7 +239,8 @@ class Requests:
     ) -> pb.Compilation:
         response = self._ask_by_digest(operation, "Compile", by_digest, content, debug_info)
         accepted = cast(pb.Compilation, response.compilation)
-        return accepted if accepted.state == "succeeded" else self._follow(operation, accepted)
+        is_unfinished = by_digest.background and accepted.state != "succeeded"
+        return self._follow(operation, accepted) if is_unfinished else accepted
 
     def _follow(self, operation: Operation, accepted: pb.Compilation) -> pb.Compilation:
         operation.observer.before_work(operation)

@@ -15,7 +15,7 @@ from graphkiln.ir.protos import Message
 from graphkiln.ir.serde.expansion import Expansion
 
 _EXPLICIT_SCALARS_SINCE = 22
-_ARG_DEVICE = "_graphkiln_device"
+ARG_DEVICE = "_graphkiln_device"
 """A job names its variables' devices in this attribute, so that no cluster spans two."""
 _INDEX = re.compile(r"[0-9]{1,6}")
 _PORT = re.compile(rf"(.*):({_INDEX.pattern})", re.DOTALL)
@@ -123,7 +123,7 @@ class Importer:
         for name, dtype in zip(signature.input_names, signature.input_dtypes, strict=True):
             arg = Node(graph.fresh_name(name), kinds.ARG, dtypes=(dtype,), origin=origin)
             if len(graph.args) in definition.arg_attr:
-                placed = definition.arg_attr[len(graph.args)].attr.get(_ARG_DEVICE)
+                placed = definition.arg_attr[len(graph.args)].attr.get(ARG_DEVICE)
                 arg.device = placed.s.decode(errors="replace") if placed else ""
             args.setdefault(name, []).append(Tensor(arg))
             by_name.setdefault(name, arg)

@@ -95,7 +95,7 @@ function optionsForm() {
     text("Its arguments", "arg", "float32[8,32] int32[]"),
     text("Targets", "target", "cpu"),
     select("Input format", "input_format", "from the file's name", INPUT_FORMATS),
-    select("Policy", "policy", "fast", ["all"]),
+    select("Policy", "policy", "fast", ["all", "host-convolutions"]),
     select("Semantics", "semantics", "tensorflow", ["xla"]),
     select("Form", "form", "launch", ["lazy", "functions", "host-compute"]),
     tick("Keep the graph after each pass", "dump_passes"),
