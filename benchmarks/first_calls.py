@@ -108,7 +108,9 @@ def main():
     parser.add_argument("--repeats", type=int, default=5, help="the quickest of these counts")
     given = parser.parse_args()
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["graphkiln_client", "benchmarks.first_calls"])
+    context.set_forkserver_preload(
+        ["graphkiln_client", "benchmarks.workloads", "tests.service.running"]
+    )
 
     def in_a_new_process(work, args):
         with context.Pool(1) as pool:

@@ -78,7 +78,9 @@ def main():
     parser.add_argument("--repeats", type=int, default=3, help="the quickest of these counts")
     given, rows = parser.parse_args(), []
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["graphkiln_client", "benchmarks.saved_models"])
+    context.set_forkserver_preload(
+        ["graphkiln_client", "benchmarks.workloads", "tests.service.running"]
+    )
 
     def in_a_new_process(work, args):
         with context.Pool(1) as pool:

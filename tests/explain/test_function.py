@@ -195,7 +195,7 @@ def test_it_names_the_keras_layer_beside_the_line(compiled):
     groups = json.loads(step.explain().to_json())["groups"]
     assert {layer for each in groups for layer in each["layers"]} == {"bins", "words_2"}
     assert {each["source"]["code"] for each in groups} == {"return model(text)"}
-    assert "   Layers:   " in str(step.explain())
+    assert "   Layer:    words_2\n" in str(step.explain())
 
 
 def test_a_collective_has_its_own_reason(compiled):

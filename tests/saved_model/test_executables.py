@@ -68,6 +68,7 @@ def test_a_fresh_process_compiles_nothing_by_either_loader(
     expected = [serve(tf.constant(WORDS[:size])[:, None]) for size in (1, 1, 1, 4, 4, 4)]
     for job in jobs:
         assert_same(list(map(np.float32, json.loads(finish(job)[0]))), expected)
+    assert len(list(folder.glob("assets.extra/graphkiln/*/*.entry"))) == 2
     assert not list(tmp_path.glob("dumps/*before_optimizations*"))
     del model
 
@@ -140,3 +141,13 @@ def test_an_int32_variable_shares_no_cluster_and_defaults_stay_stripped(rewrite,
     assert {
         len(each.attr.keys() & {"grad_a", "grad_b"}) for each in nodes if each.op == "MatMul"
     } == {0}
+
+
+def test_an_executable_with_a_loop_is_never_run_on_blanks(rewrite, tmp_path):
+    def doubling(x):
+        return tf.while_loop(lambda x: x[0] < 100, lambda x: [x * 2], [x])[0]
+
+    folder, printed = rewrite(saved(doubling, tmp_path / "model", [2]), "--target", "cpu")
+    assert "1 of 1 cluster compiled" in printed
+    assert not list(folder.glob("assets.extra/graphkiln/*/*.entry"))
+    assert_same(kiln.load_model(folder).run(tf.ones([2])), tf.fill([2], 128.0))

@@ -23,6 +23,9 @@ from graphkiln_client._shared.wording import count
 from graphkiln_client.v1.kiln_pb2 import Entry
 from graphkiln_client.v1.report_pb2 import Cluster, Report
 
+_LOOP = b"while_v"
+"""In a portable module's table of op names."""
+
 
 class Built(NamedTuple):
     graph: bytes
@@ -70,15 +73,18 @@ class Executables:
     def files(self) -> dict[Path, bytes]:
         """By their paths in the model."""
         files = {path: each.on_demand.SerializeToString() for path, each in self._entries.items()}
+        warm_ups = {path: _warm_up(each) for path, each in self._entries.items()}
         index = [
             model_executables.Listed(
                 file=path.as_posix(),
                 digest=hashlib.sha256(files[path]).hexdigest(),
+                warm_up=_warm_up_path(path).as_posix() if warm_ups[path] else "",
                 fingerprint=entry.fingerprint,
                 tensorflow_revision=entry.tensorflow_revision,
             )
             for path, entry in sorted(self._entries.items())
         ]
+        files |= {_warm_up_path(path): each for path, each in warm_ups.items() if each}
         placed = {model_executables.FOLDER / path: content for path, content in files.items()}
         return placed and placed | {model_executables.INDEX: json.dumps(index, indent=2).encode()}
 
@@ -91,6 +97,19 @@ def _path_of(entry: Entry) -> Path:
     built = Environment.parse(entry.fingerprint)
     folder = f"{built.target.replace(':', '_')}-tensorflow-{built.tensorflow}"
     return Path(folder, model_executables.file_name(entry.on_demand))
+
+
+def _warm_up_path(path: Path) -> Path:
+    return path.with_suffix(".entry")
+
+
+def _warm_up(entry: Entry) -> bytes:
+    """TensorFlow loads such an executable only by running it, and a loop on blanks may not end."""
+    if _LOOP in entry.library:
+        return b""
+    return Entry(
+        library=entry.library, specs=entry.specs, constants=entry.constants
+    ).SerializeToString()
 
 
 def _is_usable(cluster: Cluster, built: Built) -> bool:

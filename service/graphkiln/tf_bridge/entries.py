@@ -88,12 +88,8 @@ def _compile_by_calling(
     _registered, before = list(map(_compat.Registered, functions)), set(_cache_files(folder))
 
     def call() -> None:
-        with tf.device(device), contextlib.suppress(tf.errors.OpError):
-            writer, inputs = loader.blank_inputs(entry, device)
-            node = writer.node("NoOp", inputs)
-            function_defs.become_call(node, functions[-1], **attrs)
-            function_defs.make_effect(writer.function, node.name)
-            _compat.run_once(writer.function)
+        with contextlib.suppress(tf.errors.OpError):
+            loader.call_on_blanks(functions[-1], entry, device, **attrs)
 
     compiling = threading.Thread(target=call, daemon=True)
     compiling.start()

@@ -41,6 +41,16 @@ def prepare(name: str, entry: kiln_pb2.Entry, device: str) -> None:
         _compat.run_once(writer.function)
 
 
+def call_on_blanks(function: Any, entry: kiln_pb2.Entry, device: str, **attrs: Any) -> None:
+    """`function` is the definition of a registered one."""
+    with tf.device(device):
+        writer, inputs = blank_inputs(entry, device)
+        node = writer.node("NoOp", inputs)
+        function_defs.become_call(node, function, **attrs)
+        function_defs.make_effect(writer.function, node.name)
+        _compat.run_once(writer.function)
+
+
 def blank_inputs(entry: kiln_pb2.Entry, device: str) -> tuple[Writer, list[str]]:
     """Begins a function. Returns its writer and the inputs for its last node.
 

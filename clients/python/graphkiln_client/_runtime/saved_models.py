@@ -1,5 +1,6 @@
 """Loads a compiled SavedModel, with those of its executables that suit this process."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -10,8 +11,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from graphkiln_client import _background, _compat
 from graphkiln_client._errors import KilnWarning
-from graphkiln_client._runtime import cache_directory, devices, entries
+from graphkiln_client._runtime import cache_directory, devices, entries, function_defs, loader
 from graphkiln_client._shared import model_executables
 from graphkiln_client._shared.environments import ON_DEMAND, Environment
 from graphkiln_client.v1 import kiln_pb2
@@ -39,6 +41,7 @@ def _offer_executables(model: Path) -> None:
     suited = [each for each in index if Environment.parse(each["fingerprint"]).target in here]
     if not suited:
         raise entries.Unloadable("it has no executables for this machine's devices")
+    warm_ups = []
     for each in suited:
         built = Environment.parse(each["fingerprint"])
         if obstacle := cache_directory.obstacle(built.target):
@@ -50,3 +53,24 @@ def _offer_executables(model: Path) -> None:
         if hashlib.sha256(content).hexdigest() != each["digest"]:
             raise entries.Unloadable(f"its file {each['file']} is damaged")
         cache_directory.write(kiln_pb2.CacheFile.FromString(content))
+
+        if each["warm_up"]:
+            device = devices.local_name(here[built.target], ())
+            warm_ups.append((model / model_executables.FOLDER / each["warm_up"], device))
+
+    def warm_up_all() -> None:
+        for path, device in warm_ups:
+            _warm_up(path, device)
+
+    _background.start(warm_up_all)
+
+
+def _warm_up(path: Path, device: str) -> None:
+    """Loads an executable while TensorFlow reads the model. Failing that, a call loads it."""
+    with contextlib.suppress(Exception), _background.inside_tensorflow():
+        entry = kiln_pb2.Entry.FromString(path.read_bytes())
+        (function,) = _compat.FunctionDefLibrary.FromString(entry.library).function
+        function_defs.set_attrs(function, _noinline=True)
+        function_defs.add({}, function, "warm_up")
+        _registered = _compat.Registered(function)
+        loader.call_on_blanks(function, entry, device)

@@ -15,6 +15,8 @@ class Listed(TypedDict):
     file: str
     """Under FOLDER."""
     digest: str
+    warm_up: str
+    """Under FOLDER, an Entry whose function may be called on blank inputs; empty if none may."""
     fingerprint: str
     tensorflow_revision: str
 
