@@ -151,3 +151,13 @@ def test_an_executable_with_a_loop_is_never_run_on_blanks(rewrite, tmp_path):
     assert "1 of 1 cluster compiled" in printed
     assert not list(folder.glob("assets.extra/graphkiln/*/*.entry"))
     assert_same(kiln.load_model(folder).run(tf.ones([2])), tf.fill([2], 128.0))
+
+
+def test_a_jit_compile_function_takes_any_batch(rewrite, tmp_path):
+    module = tf.Module()
+    module.run = tf.function(lambda x: tf.tanh(x) * 3, [tf.TensorSpec([None, 2])], jit_compile=True)
+    tf.saved_model.save(module, tmp_path / "model", module.run)
+    model = kiln.load_model(rewrite(tmp_path / "model", "--batch-size", 2)[0])
+    for x in (tf.ones([2, 2]), tf.ones([3, 2])):
+        assert_same(model.run(x), module.run(x))
+        assert_same(*model.signatures["serving_default"](x).values(), module.run(x))

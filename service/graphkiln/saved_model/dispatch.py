@@ -8,6 +8,8 @@ from graphkiln.ir import attrs, protos
 from graphkiln.ir.protos import Message
 from graphkiln.ir.values import Value
 
+_SHAPES = "_input_shapes"
+
 Shapes = Mapping[int, Sequence[int]]
 """By the argument's position."""
 
@@ -15,7 +17,8 @@ Shapes = Mapping[int, Sequence[int]]
 def by_shapes(name: str, choices: Mapping[str, Shapes], otherwise: Message) -> Message:
     """It has the signature of `otherwise`, as each of the functions named in `choices` does."""
     function = protos.FunctionDef(signature=otherwise.signature)
-    function.attr.MergeFrom(otherwise.attr)
+    if _SHAPES in otherwise.attr:
+        function.attr[_SHAPES].CopyFrom(otherwise.attr[_SHAPES])
     function.arg_attr.MergeFrom(otherwise.arg_attr)
     signature = function.signature
     signature.name, signature.is_stateful = name, True

@@ -64,7 +64,7 @@ def rewrite_functions(
 def _compiled(
     send: Send, path: str, request: Message, options: Options, executables: Executables
 ) -> tuple[Message, Part]:
-    """With unknown sizes, it chooses among one function for each batch size, and one for any."""
+    """With unknown sizes, it chooses among one function for each batch size, and the original."""
     specs = dict(enumerate(options.arg_specs()))
     tensors = {i: e for i, e in specs.items() if not e.is_variable and e.dtype != dtypes.RESOURCE}
     unsized = {
@@ -73,27 +73,36 @@ def _compiled(
     if not unsized:
         result, report, _ = compiled = executables.compile(path, request, options)
         return result, Part(path, report, executables=compiled.outcome)
-    result, report = rewritten(send, path, request, options)
-    if not all(shape and is_static(shape[1:]) for shape in unsized.values()):
-        return result, Part(path, report, executables="more than its batch size is unknown")
-    if not executables.batch_sizes:
-        return result, Part(path, report, executables="to compile it, give --batch-size")
-    choices, outcomes = {}, []
+    can_be_sized = all(shape and is_static(shape[1:]) for shape in unsized.values())
+    if not can_be_sized or not executables.batch_sizes:
+        result, report = rewritten(send, path, request, options)
+        why = (
+            "to compile it, give --batch-size"
+            if can_be_sized
+            else "more than its batch size is unknown"
+        )
+        return result, Part(path, report, executables=why)
+    result, choices, outcomes = protos.GraphDef(), {}, []
     for size in executables.batch_sizes:
         shapes = {position: (size, *(shape or ())[1:]) for position, shape in unsized.items()}
         args = [str(replace(each, shape=shapes.get(i, each.shape))) for i, each in specs.items()]
         compiled = executables.compile(path, request, replace(options, args=tuple(args)))
         outcomes.append(f"{compiled.outcome} for a batch of {size}")
-        if compiled.executable_count:
+        if compiled.report.clusters:
             name = f"{options.function}_batch_{size}"
             by_name(compiled.graph.library)[options.function].signature.name = name
             library.add_missing(result.library, compiled.graph.library)
             choices[name] = shapes
-            report = report if report.clusters else compiled.report
-    if choices:
-        general = by_name(result.library)[options.function]
-        general.signature.name += "_any_batch"
-        result.library.function.append(dispatch.by_shapes(options.function, choices, general))
+            report = compiled.report
+    if not choices:
+        return result, Part(path, compiled.report)
+    original = by_name(request.library)[options.function]
+    general = result.library.function.add()
+    general.CopyFrom(original)
+    general.signature.name += "_any_batch"
+    result.library.function.append(dispatch.by_shapes(options.function, choices, general))
+    # TensorFlow's optimizer then leaves it until its first call, so that no other waits for that.
+    general.attr["_noinline"].b = general.attr["_tf_data_function"].b = True
     return result, Part(path, report, executables=", and ".join(outcomes))
 
 
