@@ -117,9 +117,7 @@ def main():
                 jobs = {each: Job(stack, given.python, model, each, server.grpc) for each in routes}
                 phases, *_ = (job.read() for job in jobs.values())
                 for phase in phases:
-                    figures = results[model.replace(":", ", "), phase] = measure(
-                        jobs, phase, server
-                    )
+                    figures = results[model.replace(":", ", "), phase] = measure(jobs, phase)
                     print(model, phase, json.dumps(figures), file=sys.stderr, flush=True)
     print(report(results))
 
