@@ -6,7 +6,6 @@ later calls of functions that have nothing worth compiling.
 
 import argparse
 import contextlib
-import multiprocessing
 import os
 import socket
 import statistics
@@ -20,6 +19,7 @@ import tensorflow as tf
 
 import graphkiln_client as kiln
 from benchmarks import workloads
+from benchmarks.forks import in_a_new_process
 from benchmarks.training_report import table
 from tests.service.running import running_server
 
@@ -70,7 +70,7 @@ def _seconds(function, args, kwargs):
     return time.perf_counter() - started
 
 
-def measure(in_a_new_process, workload, routes, repeats):
+def measure(workload, routes, repeats):
     in_a_new_process(first_call, (workload, routes["warm"] | {"wait": True}))
     runs = {name: [] for name in routes}
     for turn in range(repeats):
@@ -107,15 +107,6 @@ def main():
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--repeats", type=int, default=5, help="the quickest of these counts")
     given = parser.parse_args()
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["graphkiln_client", "benchmarks.workloads", "tests.service.running"]
-    )
-
-    def in_a_new_process(work, args):
-        with context.Pool(1) as pool:
-            return pool.apply(work, args)
-
     with contextlib.ExitStack() as stack:
         cold, warm = (
             stack.enter_context(running_server(folder, log=subprocess.DEVNULL))
@@ -136,8 +127,7 @@ def main():
         # Paused, so that they take none of the job's cores, as on another machine.
         with cold.frozen_workers():
             results = {
-                each: measure(in_a_new_process, each, routes, given.repeats)
-                for each in given.workloads or WORKLOADS
+                each: measure(each, routes, given.repeats) for each in given.workloads or WORKLOADS
             }
             print(report(results))
             for kind, ratio in in_a_new_process(idle_calls, (warm.grpc,)).items():

@@ -4,7 +4,6 @@ It fails if an answer differs from the plain model's.
 """
 
 import argparse
-import multiprocessing
 import os
 import statistics
 import subprocess
@@ -18,6 +17,7 @@ import tensorflow as tf
 
 import graphkiln_client as kiln
 from benchmarks import workloads
+from benchmarks.forks import in_a_new_process
 from benchmarks.training_report import table
 from tests.service.running import COMMAND, running_server
 
@@ -57,7 +57,7 @@ def answer(folder, batch, loader):
     return (loading, first, statistics.median(later)), result
 
 
-def measure(in_a_new_process, name, folder, server, repeats):
+def measure(name, folder, server, repeats):
     batch = in_a_new_process(save, (name, folder))
     flags = ["-o", folder / "compiled", "--batch-size", str(len(batch)), "--server", server.grpc]
     subprocess.run(
@@ -77,21 +77,12 @@ def main():
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
     parser.add_argument("--repeats", type=int, default=3, help="the quickest of these counts")
     given, rows = parser.parse_args(), []
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["graphkiln_client", "benchmarks.workloads", "tests.service.running"]
-    )
-
-    def in_a_new_process(work, args):
-        with context.Pool(1) as pool:
-            return pool.apply(work, args)
-
     with (
         tempfile.TemporaryDirectory() as scratch,
         running_server(Path(scratch, "cache"), log=subprocess.DEVNULL) as server,
     ):
         for name in given.models or MODELS:
-            times = measure(in_a_new_process, name, Path(scratch, name), server, given.repeats)
+            times = measure(name, Path(scratch, name), server, given.repeats)
             jit, client = times["jit"], times["client"]
             ratios = [jit[1] / client[1], jit[1] / times["flag"][1], sum(jit[:2]) / sum(client[:2])]
             ratios += [client[2] / times[peer][2] for peer in ("jit", "plain")]

@@ -28,8 +28,10 @@ model = keras.Sequential(
     [
         keras.Input((LENGTH,), dtype="string"),
         layers.StringLookup(vocabulary=vocabulary),
-        layers.Embedding(len(vocabulary) + 1, 64),
-        layers.Dense(64, activation="gelu"),
+        layers.Embedding(len(vocabulary) + 1, 32),
+        layers.Dense(32, activation="gelu"),
+        layers.LayerNormalization(),
+        layers.Dense(32, activation="gelu"),
         layers.LayerNormalization(),
         layers.GlobalAveragePooling1D(),
         layers.Dense(len(TEAMS), activation="softmax"),
