@@ -19,25 +19,18 @@ def tickets(count):
     teams = random.integers(len(TEAMS), size=count)
     choices = [f"{words} {FILLER} {FILLER}".split() for words in TEAMS.values()]
     words = [random.choice(choices[team], LENGTH).tolist() for team in teams]
-    return tf.data.Dataset.from_tensor_slices((words, teams)).batch(64, drop_remainder=True)
+    return tf.data.Dataset.from_tensor_slices((words, teams)).batch(256, drop_remainder=True)
 
 
 keras.utils.set_random_seed(0)
 vocabulary = " ".join([*TEAMS.values(), FILLER]).split()
-model = keras.Sequential(
-    [
-        keras.Input((LENGTH,), dtype="string"),
-        layers.StringLookup(vocabulary=vocabulary),
-        layers.Embedding(len(vocabulary) + 1, 32),
-        layers.Dense(32, activation="gelu"),
-        layers.LayerNormalization(),
-        layers.Dense(32, activation="gelu"),
-        layers.LayerNormalization(),
-        layers.GlobalAveragePooling1D(),
-        layers.Dense(len(TEAMS), activation="softmax"),
-    ]
-)
+words = keras.Input((LENGTH,), dtype="string")
+x = layers.Embedding(len(vocabulary) + 1, 128)(layers.StringLookup(vocabulary=vocabulary)(words))
+x = layers.GlobalAveragePooling1D()(x)
+for _ in range(4):
+    x = layers.LayerNormalization()(x + layers.Dense(128, activation="gelu")(x))
+model = keras.Model(words, layers.Dense(len(TEAMS), activation="softmax")(x))
 model.compile(keras.optimizers.Adam(3e-4), "sparse_categorical_crossentropy", jit_compile=False)
-history = model.fit(tickets(6400), epochs=3, shuffle=False, verbose=0)
+history = model.fit(tickets(25_600), epochs=3, shuffle=False, verbose=0)
 for epoch, loss in enumerate(history.history["loss"], 1):
     print(f"epoch {epoch}: loss {loss:.4f}")
