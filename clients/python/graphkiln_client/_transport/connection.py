@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import grpc
 
+from graphkiln_client import _background
 from graphkiln_client._errors import KilnError, ServiceUnavailable
 from graphkiln_client._transport.channels import Channel, Channels
 from graphkiln_client._transport.endpoint import Endpoint
@@ -169,8 +170,7 @@ class Connection:
                     call.cancel()
                     return
 
-        with contextlib.suppress(RuntimeError):  # Python starts no thread while it exits.
-            threading.Thread(target=cancel_if_silent, name="graphkiln-probe", daemon=True).start()
+        _background.start(cancel_if_silent)
         try:
             yield call
             channel.has_answered = True
