@@ -179,6 +179,11 @@ class Settings(SlotSettings):
     tls_cert: FilePath | None = Field(None, description="The certificate for REST and gRPC.")
     tls_key: FilePath | None = Field(None, description="The key of --tls-cert.")
     tokens: FilePath | None = Field(None, description="A file with one `TENANT TOKEN` per line.")
+    allow_host: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)] = Field(
+        default_factory=tuple,
+        description="A name by which callers may reach this server, such as a proxy's. With no "
+        "tokens, other names than loopback's are refused. Repeatable.",
+    )
 
 
 class WorkerSettings(SlotSettings):
