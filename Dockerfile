@@ -1,4 +1,4 @@
-# Two images, each of which runs any part of the service; docs/deploy.md has the commands.
+# Two images, each of which runs any part of the service; docs/reference/fleet.md has the commands.
 #   --target cpu (the default) also compiles for GPUs ahead of time.
 #   --target cuda carries CUDA's libraries, and takes only the driver from its host.
 ARG PYTHON_IMAGE=python:3.11-slim-bookworm

@@ -1,7 +1,7 @@
 """How much of the corpus is compiled, and in how many clusters, beside TensorFlow's own choice.
 
 Run it from the repository's root: `uv run python -m benchmarks.coverage`.
-docs/benchmarks.md gives the rule by which ops are counted.
+docs/reference/benchmarks.md gives the rule by which ops are counted.
 """
 
 import argparse

@@ -1,4 +1,5 @@
-# A whole fleet on one Docker host. Run `python -m deploy.make_secrets` first; see docs/deploy.md.
+# A whole fleet on one Docker host. Run `python -m deploy.make_secrets` first.
+# See docs/reference/fleet.md.
 name: graphkiln
 
 x-fleet: &fleet

@@ -336,7 +336,7 @@ COMPILER = Board(
             ),
             Chart(
                 "Host ops by reason",
-                "docs/reasons.md says what helps with each.",
+                "docs/reference/reports.md says what helps with each.",
                 "ops",
                 {"{{reason}}": rate("host_ops_total", "reason") + " > 0"},
             ),

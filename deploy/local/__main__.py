@@ -60,7 +60,7 @@ def start_fleet(stack: contextlib.ExitStack, folder: Path, front_ends: int, work
 def main(front_ends: int, workers: int, folder: Path | None) -> None:
     """Run a store, a scheduler, workers, front ends and Prometheus until interrupted."""
     if missing := [name for name in ("weed", "prometheus") if not shutil.which(name)]:
-        raise click.ClickException(f"Not on the PATH: {', '.join(missing)}. See docs/deploy.md.")
+        raise click.ClickException(f"Not on the PATH: {', '.join(missing)}. See docs/operating.md.")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:

@@ -151,7 +151,7 @@ def test_secrets_are_private_and_never_replaced(deployment):
 
 
 def test_the_manuals_secrets_and_overlay_fit_the_manifests(deployment, pytestconfig):
-    manual = (pytestconfig.rootpath / "docs/deploy.md").read_text()
+    manual = (pytestconfig.rootpath / "docs/reference/fleet.md").read_text()
     overlay = deployment / "kubernetes/mine"
     overlay.mkdir()
     (overlay / "kustomization.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
@@ -166,6 +166,6 @@ def test_the_manuals_secrets_and_overlay_fit_the_manifests(deployment, pytestcon
 
 
 def test_the_manual_lists_every_setting_of_a_server(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs/operating.md").read_text()
+    manual = (pytestconfig.rootpath / "docs/reference/server.md").read_text()
     first_cells = "".join(re.findall(r"^\| (`--[^|]+)", manual, re.M))
     assert set(re.findall(r"--[\w-]+", first_cells)) == set(map(flag_of, Settings.model_fields))

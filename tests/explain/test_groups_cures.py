@@ -222,6 +222,6 @@ def test_every_code_has_a_cure_and_a_row_in_the_manual():
     source = "".join(path.read_text() for path in service.rglob("*.py"))
     codes = set(re.findall(r'\bRefusal\(\s*"(\w+)"', source))
     assert codes == set(BY_CODE)
-    manual = (Path(__file__).parents[2] / "docs/reasons.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/reports.md").read_text()
     cells = re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE)
     assert codes <= set(re.findall(r"`(\w+)`", " ".join(cells)))

@@ -9,6 +9,7 @@ A comment on the line above a fence, which no reader sees, says what the tests d
     <!-- save as PATH -->       It is a file that the reader writes.
 """
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +38,7 @@ class Page:
         self._tokens = MarkdownIt("commonmark").enable("table").parse(path.read_text())
 
     def __repr__(self):
-        return self.path.name
+        return os.path.relpath(self.path, CHECKOUT)
 
     def blocks(self):
         above = ""
@@ -70,4 +71,4 @@ class Page:
 
 
 README = Page(CHECKOUT / "README.md")
-PAGES = [README, *map(Page, sorted(CHECKOUT.glob("docs/*.md")))]
+PAGES = [README, *map(Page, sorted(CHECKOUT.glob("docs/**/*.md")))]

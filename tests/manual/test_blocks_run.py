@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from tests.manual.pages import CHECKOUT, PAGES, RUNNABLE, Page
+from tests.manual.pages import CHECKOUT, PAGES, README, RUNNABLE, Page
 from tests.manual.reader import Reader, first_missing
 
 # A kiln function that falls back only warns.
@@ -37,7 +37,8 @@ def has_work(page):
     "page", [page for page in PAGES if has_work(page) and page is not ARCHITECTURE], ids=repr
 )
 def test_a_page_does_what_it_says(page, server, tmp_path):
-    follow(page, server, tmp_path, alone=page.path.name == "commands.md")
+    # The README says that its command needs no server.
+    follow(page, server, tmp_path, alone=page is README)
 
 
 def test_a_pass_can_be_added_as_the_architecture_says(server, tmp_path):

@@ -4,7 +4,6 @@ import ast
 import re
 import shlex
 import textwrap
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import click
@@ -106,7 +105,7 @@ def test_a_stale_command_is_found(command, fault):
     assert list(faults_of(command)) == [fault]
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, Page(CHECKOUT / "CHANGELOG.md")], ids=repr)
 def test_links_and_anchors_resolve(page):
     broken = []
     for link in page.links():
@@ -121,11 +120,23 @@ def test_links_and_anchors_resolve(page):
 
 def test_the_readme_s_table_lists_every_page():
     rows = "\n".join(re.findall(r"^\|.*", README.path.read_text(), re.M))
-    listed = {Path(each).name for each in re.findall(r"\]\((docs/[^)#]+)", rows)}
-    assert listed == {page.path.name for page in PAGES if page is not README}
+    listed = {CHECKOUT / each for each in re.findall(r"\]\((docs/[^)#]+)", rows)}
+    assert listed == {page.path for page in PAGES if page is not README}
+
+
+def test_every_page_that_another_file_names_exists():
+    folders = ("benchmarks", "clients", "deploy", "examples", "protos", "scripts", "service")
+    files = [
+        CHECKOUT / "Dockerfile",
+        *(p for each in folders for p in CHECKOUT.glob(f"{each}/**/*")),
+    ]
+    texts = (path.read_bytes() for path in files if path.is_file() and path.suffix != ".pyc")
+    named = {each.decode() for text in texts for each in re.findall(rb"\bdocs/[\w/-]+\.md", text)}
+    assert named
+    assert [each for each in named if not (CHECKOUT / each).exists()] == []
 
 
 def test_every_command_and_every_pass_is_listed():
-    commands = Page(CHECKOUT / "docs/commands.md").inline_code()
+    commands = Page(CHECKOUT / "docs/reference/commands.md").inline_code()
     assert set(graphkiln.list_commands(click.Context(graphkiln))) <= set(commands)
-    assert set(PASSES) <= set(Page(CHECKOUT / "docs/forms.md").inline_code())
+    assert set(PASSES) <= set(Page(CHECKOUT / "docs/reference/passes.md").inline_code())

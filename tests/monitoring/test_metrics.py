@@ -56,7 +56,7 @@ def test_only_tasks_that_make_an_executable_count_as_compiles(registry):
 
 
 def test_every_documented_host_reason_starts_at_zero(registry):
-    section = (files.ROOT / "docs/reasons.md").read_text().split("## Codes")[1]
+    section = (files.ROOT / "docs/reference/reports.md").read_text().split("## Codes")[1]
     cells = re.findall(r"^\| (`.*?) \|", section.split("\n## ")[0], re.MULTILINE)
     documented = re.findall(r"`(\w+)`", " ".join(cells))
     TaskMetrics(registry)
@@ -66,7 +66,7 @@ def test_every_documented_host_reason_starts_at_zero(registry):
 def test_the_docs_list_every_metric(registry):
     TaskMetrics(registry)
     CallMetrics(registry)
-    docs = (files.ROOT / "docs/monitoring.md").read_text()
+    docs = (files.ROOT / "docs/reference/monitoring.md").read_text()
     for family in registry.collect():
         suffix = "_total" if family.type == "counter" else ""
         assert f"`{family.name.removeprefix('graphkiln_')}{suffix}`" in docs

@@ -1,4 +1,4 @@
-# The fleet without GPUs. It needs a bucket and the secrets that docs/deploy.md lists.
+# The fleet without GPUs. It needs a bucket and the secrets that docs/reference/fleet.md lists.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: graphkiln

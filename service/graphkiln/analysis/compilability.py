@@ -27,7 +27,7 @@ _STRUCTURAL = kinds.IDENTITIES | {kinds.ARG, "Const", "NoOp"}
 
 class Refusal(NamedTuple):
     code: str
-    """One of the words that docs/reasons.md lists."""
+    """One of the words that docs/reference/reports.md lists."""
     reason: str
 
 

@@ -1,4 +1,4 @@
-"""How large a graph may be, or say that it is. docs/limits.md lists these."""
+"""How large a graph may be, or say that it is. docs/reference/security.md lists these."""
 
 import math
 
