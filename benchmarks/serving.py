@@ -46,7 +46,9 @@ async def over_rest(server: Server, graph: Callable[[], bytes]) -> AsyncIterator
     """By a bare socket, since an HTTP library takes more of the machine than the server does."""
     address = urlsplit(server.http)
     reader, writer = await asyncio.open_connection(address.hostname, address.port)
-    head = b"POST /v1/compilations?fetch=z&policy=all HTTP/1.1\r\nHost: kiln\r\nContent-Length: "
+    head = (
+        b"POST /v1/compilations?fetch=z&policy=all HTTP/1.1\r\nHost: localhost\r\nContent-Length: "
+    )
 
     async def call() -> None:
         body = graph()
@@ -106,7 +108,7 @@ def busy_workers(server: Server) -> Iterator[None]:
     if server.metric("graphkiln_running_tasks") < WORKERS:
         raise RuntimeError("The workers ran out of work.")
     for each in begun:
-        server.rest.delete(f"/v1/compilations/{each['id']}")
+        server.rest.delete(f"/v1/compilations/{each['id']}", params={"claim": each["claim"]})
 
 
 def measure(server: Server, store: str, count: int) -> Iterator[tuple[str, str, bool]]:

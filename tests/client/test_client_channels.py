@@ -1,10 +1,6 @@
 """The client leaves a connection that is of no more use, and needs no proxy for this machine."""
 
-import contextlib
-import select
 import socket
-import socketserver
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -14,42 +10,13 @@ from graphkiln_client import Client
 from graphkiln_client._transport import connection
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.service.graphs import layer, unique
-
-
-class Relay(socketserver.ThreadingTCPServer):
-    """Like a Kubernetes Service, it chooses a backend for each connection."""
-
-    daemon_threads = True
-
-    def __init__(self, backend):
-        super().__init__(("127.0.0.1", 0), Passage)
-        self.backend = backend
-        self.address = f"127.0.0.1:{self.server_address[1]}"
-        self.passages = []
-
-
-class Passage(socketserver.BaseRequestHandler):
-    is_silenced = False
-
-    def handle(self):
-        self.server.passages.append(self)
-        host, _, port = self.server.backend.rpartition(":")
-        with contextlib.suppress(OSError), socket.create_connection((host, port)) as backend:
-            other = {self.request: backend, backend: self.request}
-            while True:
-                source = select.select(list(other), [], [])[0][0]
-                if not (data := source.recv(1 << 16)):
-                    return
-                if not self.is_silenced:
-                    other[source].sendall(data)
+from tests.support.relay import running_relay
 
 
 @pytest.fixture
 def relay(server):
-    with Relay(server.grpc) as running:
-        threading.Thread(target=running.serve_forever, daemon=True).start()
+    with running_relay(lambda: server.grpc) as running:
         yield running
-        running.shutdown()
 
 
 def succeeds(client):
@@ -65,12 +32,13 @@ def test_a_retry_reaches_another_server_than_the_one_that_is_draining(server, re
             return grpc.unary_unary_rpc_method_handler(self.refuse)
 
         def refuse(self, request, context):
-            relay.backend = server.grpc
+            relay.choose_backend = lambda: server.grpc
             context.abort(grpc.StatusCode.UNAVAILABLE, "It is shutting down.")
 
     with ThreadPoolExecutor() as threads:
         draining = grpc.server(threads, [Draining()])
-        relay.backend = f"127.0.0.1:{draining.add_insecure_port('127.0.0.1:0')}"
+        port = draining.add_insecure_port("127.0.0.1:0")
+        relay.choose_backend = lambda: f"127.0.0.1:{port}"
         draining.start()
         try:
             with Client(relay.address, cache=False) as client:

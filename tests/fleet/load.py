@@ -17,6 +17,7 @@ from tests.fleet.running import get, post
 from tests.service.graphs import two_clusters
 from tests.service.running import PATIENCE_SECONDS, channel_to, eventually
 from tests.support.executables import CpuExecutable
+from tests.trust.guarded import ADA
 
 OPTIONS = pb.CompileOptions(fetches=["z"], policy="all")
 fresh_sizes = itertools.count(333)
@@ -38,7 +39,7 @@ def over_grpc(front, graph):
 
 
 def over_grpc_to(address, graph):
-    with channel_to(address) as channel:
+    with channel_to(address, ADA) as channel:
         request = pb.CompileRequest(content=graph, options=OPTIONS)
         try:
             return KilnStub(channel).Compile(request, timeout=PATIENCE_SECONDS).compilation
@@ -62,8 +63,9 @@ def essence(compilation):
 class Load:
     """Any outcome but a whole result or a retryable error is an exception, and so is a hang."""
 
-    def __init__(self, fronts):
+    def __init__(self, fronts, training):
         self.fronts = fronts
+        self.training = training
         self.results = []
         self.executables = {}
         self.sizes = [next(fresh_sizes)]

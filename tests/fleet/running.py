@@ -10,16 +10,19 @@ import httpx
 from deploy.local.parts import Part
 from tests.fleet.s3 import running_s3
 from tests.service.running import PATIENCE_SECONDS, eventually, sum_of_samples, workers_of
-from tests.trust.guarded import write_certificates
+from tests.trust.guarded import ADA, BOB, write_certificates
+
+TOKENS = {"ada": ADA, "bob": BOB}
 
 
 class Fleet:
-    """One worker rewrites, and two compile."""
+    """One worker rewrites, and two compile. It has two tenants."""
 
     def __init__(self, folder, s3, disk, stack):
         self.folder, self.s3, self.disk, self._stack = folder, s3, disk, stack
         self.tls = certificates(folder / "tls")
         self._tls_flags = [f"--{name.replace('_', '-')}={file}" for name, file in self.tls.items()]
+        self._tokens = write_tokens(folder)
         self._count = 0
         self.scheduler = self._start("scheduler", [], {}).listening()
         self.rewriter = self.start_worker("rewrite")
@@ -38,7 +41,8 @@ class Fleet:
         return self._start("worker", [*self._joining(), *flags], self.s3.environment)
 
     def start_front(self, *flags):
-        return self._start("serve", [*self._joining(), *flags], self.s3.front_environment)
+        flags = [*self._joining(), "--tokens", self._tokens, *flags]
+        return self._start("serve", flags, self.s3.front_environment)
 
     def revive(self):
         """Starts every part that has ended."""
@@ -114,6 +118,11 @@ def running_fleet(folder):
         yield Fleet(folder, stack.enter_context(running_s3(disk.folder)), disk, stack)
 
 
+def write_tokens(folder):
+    (folder / "tokens").write_text("".join(f"{name} {token}\n" for name, token in TOKENS.items()))
+    return folder / "tokens"
+
+
 def certificates(folder):
     """The --cluster-* settings, from an authority of their own."""
     folder.mkdir()
@@ -121,11 +130,19 @@ def certificates(folder):
     return dict(zip(names, write_certificates(folder), strict=True))
 
 
-_http = httpx.Client(timeout=PATIENCE_SECONDS, trust_env=False, headers={"Connection": "close"})
+_http = httpx.Client(
+    timeout=PATIENCE_SECONDS,
+    trust_env=False,
+    headers={"Connection": "close", "Authorization": f"Bearer {ADA}"},
+)
 
 
 def get(part, path):
     return _http.get(part.http + path)
+
+
+def delete(part, path):
+    return _http.delete(part.http + path)
 
 
 def post(front, graph, **query):

@@ -6,7 +6,6 @@ import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import psutil
 import pytest
@@ -20,16 +19,17 @@ from tests.fleet.load import Load, essence, fresh_sizes, over_grpc, over_rest
 from tests.fleet.running import (
     certificates,
     compile_slots,
+    delete,
     get,
     metric,
     post,
     running_fleet,
     slot_of,
 )
+from tests.fleet.training import running_training
 from tests.service.graphs import two_clusters
 from tests.service.running import eventually, is_alive, thaw
 from tests.service.worker_tasks import Act, begun
-from tests.support.jobs import result_of, start_job
 from tests.support.programs import require
 
 COMPILES = "xla_compiles_total"
@@ -74,17 +74,23 @@ def test_64_identical_requests_to_two_front_ends_compile_each_cluster_once(fleet
     assert [metric(each, COMPILES) for each in (fleet.rewriter, *fleet.fronts)] == [0, 0, 0]
 
 
+def test_a_claim_withdraws_its_request_at_any_front_end(fleet):
+    slot = slot_of(fleet.rewriter)
+    slot.suspend()
+    try:
+        started = post(fleet.fronts[0], two_clusters(next(fresh_sizes)), wait="false").json()
+        path = f"/v1/compilations/{started['id']}"
+        assert delete(fleet.fronts[1], f"{path}?claim={started['claim']}").is_success
+        eventually(lambda: get(fleet.fronts[1], path).json()["state"] == "cancelled")
+        eventually(lambda: not is_alive(slot))
+    finally:
+        thaw([slot])
+
+
 def test_a_target_that_no_worker_has_is_refused_with_the_choices(fleet):
     response = post(fleet.fronts[0], two_clusters(2), target="cuda:sm_90")
     assert response.status_code == 400
     assert "the choices are cpu, none" in response.text
-
-
-def test_a_job_loads_the_entries_that_a_compile_worker_builds(fleet, tmp_path):
-    script = Path(__file__).parents[1] / "training/jobs/step.py"
-    job = start_job(script, GRAPHKILN_SERVER=fleet.fronts[0].address, XDG_CACHE_HOME=tmp_path)
-    result = result_of(job)
-    assert (result["right"], result["calls"], result["warnings"]) == (True, {"artifact": 3}, [])
 
 
 def test_a_compile_worker_loads_no_tensorflow(fleet):
@@ -180,6 +186,29 @@ def test_tenants_share_no_task(engines, tmp_path):
     engines(scenario)
 
 
+def test_dask_runs_a_light_tenants_task_before_anothers_backlog(fleet, engines, tmp_path):
+    async def scenario(first, second, cpu):
+        ended = []
+
+        async def run(engine, tenant):
+            await engine.run(Act("wait", tmp_path / "go", tenant=tenant))
+            ended.append(tenant)
+
+        running, _ = await begun(first, Act("wait", tmp_path / "go", tenant="busy"))
+        calls = [asyncio.create_task(run(first, "busy")) for _ in range(6)]
+        await until(lambda: first._priorities.held_back == 5 and queued() == 1)
+        calls.append(asyncio.create_task(run(second, "quiet")))
+        await until(lambda: queued() == 2)
+        (tmp_path / "go").touch()
+        await asyncio.gather(running, *calls)
+        assert ended[0] == "quiet"
+
+    def queued():
+        return metric(fleet.rewriter, "queued_tasks")
+
+    engines(scenario)
+
+
 def test_a_task_that_keeps_crashing_is_refused_to_every_front_end(fleet, engines):
     async def scenario(first, second, cpu):
         crashes = fleet.total("worker_restarts_total", cause="crash")
@@ -231,28 +260,41 @@ def test_sigterm_lets_a_worker_finish_and_gives_it_nothing_new(fleet, engines, t
     engines(scenario)
 
 
+@pytest.fixture(scope="module")
+def training(fleet):
+    """The same jobs live through every fault."""
+    with running_training(fleet) as running:
+        yield running
+
+
 @pytest.fixture
-def load(fleet, server):
-    """Afterwards the fleet must serve again, and every result must equal one machine's."""
-    load = Load(fleet.fronts)
+def load(fleet, server, training):
+    """Afterwards the fleet must serve again, and every result must equal one machine's.
+
+    Every model that the jobs began must then run compiled, with plain TensorFlow's weights.
+    """
+    load = Load(fleet.fronts, training)
     eventually(lambda: load.ask(fleet.fronts[0], load.sizes[0]))
     with load.running():
         yield load
         fleet.revive()
         load.recovers()
+    training.finish()
     load.compare_with(server)
 
 
 @contextlib.contextmanager
-def caught_midway(load, workers):
+def caught_midway(load, workers, front=None):
     """Yields a request that these workers' frozen slots keep from ending, and the slots."""
     slots = [slot_of(each) for each in workers]
     for slot in slots:
         slot.suspend()
     with ThreadPoolExecutor() as threads:
         try:
-            call = threads.submit(load.ask, load.fronts[0], next(fresh_sizes))
+            call = threads.submit(load.ask, front or load.fronts[0], next(fresh_sizes))
             eventually(lambda: any(metric(each, "running_tasks") for each in workers))
+            # A step that waited for its compile would never end.
+            assert not any("artifact" in calls for calls in load.training.begin())
             yield call, slots
         finally:
             thaw(slots)
@@ -291,6 +333,16 @@ def test_a_killed_front_end_leaves_the_other_serving(fleet, load):
     eventually(lambda: load.ask(fleet.fronts[1], next(fresh_sizes)))
 
 
+def test_a_rolling_restart_of_the_front_ends_loses_no_work(fleet, load):
+    for front in fleet.fronts:
+        with caught_midway(load, fleet.compilers, front):
+            front.process.terminate()
+            eventually(lambda front=front: get(front, "/readyz").status_code == 503)
+            load.training.begin()
+        assert front.process.wait() == 0
+        fleet.revive()
+
+
 def test_everyone_rejoins_a_scheduler_that_was_killed(fleet, load):
     others = [each.process.pid for each in (*fleet.workers, *fleet.fronts)]
     with caught_midway(load, [fleet.rewriter]) as (_, slots):
@@ -305,6 +357,7 @@ def test_everyone_rejoins_a_scheduler_that_was_killed(fleet, load):
 
 def test_damaged_entries_are_made_again(fleet, load):
     load.damage_expected = True
+    load.training.begin()
     objects = fleet.s3.objects()
     compiles = fleet.total(COMPILES)
     for entry in objects.list().collect():
@@ -322,6 +375,7 @@ def test_damaged_entries_are_made_again(fleet, load):
 def test_a_full_disk_fails_requests_until_there_is_room(fleet, load):
     with fleet.disk.full(fleet.s3.process.pid):
         eventually(lambda: load.ask(fleet.fronts[0], next(fresh_sizes)) is None)
+        load.training.begin()
     # If its index met the full disk, SeaweedFS fails every write until it starts again.
     fleet.s3.kill()
     fleet.s3.start()

@@ -6,7 +6,12 @@ import shutil
 from playwright.sync_api import sync_playwright
 
 CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
-_FLAGS = ["--disable-background-networking", "--disable-component-update"]
+REBOUND_NAME = "rebound.test"
+_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    f"--host-resolver-rules=MAP {REBOUND_NAME} 127.0.0.1",
+]
 # Cytoscape keeps its instance on the element that it draws in.
 _BOXES = """canvas => canvas._cyreg.cy.nodes().map(box => ({
     label: box.data("label"), classes: box.classes(), ...box.renderedPosition()}))"""

@@ -1,6 +1,8 @@
 """Cancellation, faults, limits and shutdown, on a server that no other test file shares."""
 
+import asyncio
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -11,6 +13,13 @@ import httpx
 import psutil
 import pytest
 
+from graphkiln.service.messages import options_from
+from graphkiln.service.service import Service
+from graphkiln.settings import Settings
+from graphkiln.store.digests import digest_of
+from graphkiln.store.store import Store
+from graphkiln.tasks import records
+from graphkiln_client._shared.choices import PRIORITY_KEY
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.service.graphs import layer, node, placeholder, unique
 from tests.service.running import COMMAND, clean_environment, eventually, is_alive, running_server
@@ -44,7 +53,8 @@ def frozen_worker(server):
 
 
 def cancel(server, compilation):
-    return server.rest.delete(f"/v1/compilations/{compilation['id']}").json()["state"]
+    path = f"/v1/compilations/{compilation['id']}"
+    return server.rest.delete(path, params={"claim": compilation["claim"]}).json()["state"]
 
 
 def test_cancelling_stops_the_work_and_tells_watchers(server):
@@ -68,23 +78,70 @@ def test_one_caller_cannot_cancel_anothers_work(server):
         shared = server.metric(LOOKUPS, result="shared")
         waiting = server.stub.Compile.future(pb.CompileRequest(content=graph, options=OPTIONS))
         eventually(lambda: server.metric(LOOKUPS, result="shared") > shared)
-        cancelled = server.stub.CancelCompilation(pb.CancelCompilationRequest(id=started["id"]))
+        request = pb.CancelCompilationRequest(id=started["id"], claim=started["claim"])
+        cancelled = server.stub.CancelCompilation(request)
         assert cancelled.compilation.state == cancel(server, started) == "running"
     assert waiting.result().compilation.state == "succeeded"
 
 
-def test_a_repeated_cancel_withdraws_only_its_own_request(server):
+def test_neither_a_reader_nor_a_repeated_cancel_ends_anothers_work(server):
+    graph = unique(layer(3))
+    with frozen_worker(server):
+        ours = server.compile(graph, **Y, wait="false")
+        eventually(lambda: server.state(ours) == "running")
+        read = server.rest.get(f"/v1/compilations/{ours['id']}")
+        refused = server.rest.delete(read.url)
+        assert not read.json()["claim"]
+        assert (refused.status_code, "`claim`" in refused.text) == (400, True)
+        assert cancel(server, ours | {"claim": "a guess"}) == "running"
+
+        theirs = server.compile(graph, **Y, wait="false")
+        assert [cancel(server, ours), cancel(server, ours)] == ["running"] * 2
+        assert cancel(server, theirs) == "cancelled"
+
+
+def test_work_that_someone_waits_for_passes_background_work(server):
+    def send(**headers):
+        query = {**Y, "wait": "false"}
+        graph = layer(next(sizes))
+        return server.rest.post("/v1/compilations", content=graph, params=query, headers=headers)
+
+    sizes = iter(range(40, 60))
+    assert send(**{PRIORITY_KEY: "urgent"}).status_code == 400
+    with frozen_worker(server):
+        backlog = [send().json() for _ in range(8)]
+        marked, watched = send(**{PRIORITY_KEY: "foreground"}).json(), send().json()
+        updates = server.stub.WatchCompilation(pb.WatchCompilationRequest(id=watched["id"]))
+        next(updates)
+        eventually(lambda: server.metric("graphkiln_queued_tasks") == 9)
+    assert list(updates)[-1].compilation.state == "succeeded"
+    eventually(lambda: all(server.state(each) == "succeeded" for each in (marked, *backlog)))
+    finished = {each["id"]: status_written_at(server, each) for each in (marked, watched, *backlog)}
+    assert set(sorted(finished, key=finished.get)[:2]) == {marked["id"], watched["id"]}
+
+
+def status_written_at(server, compilation):
+    def written():
+        record = Store(server.cache_dir).uploads.get_record(records.REQUESTS, compilation["id"])
+        fields = json.loads(record)
+        return fields["status"]["state"] == "succeeded" and fields["written"]
+
+    return eventually(written)
+
+
+def test_a_result_that_another_server_announced_is_read_while_it_still_runs_here(server):
     graph = unique(layer(3))
 
-    def withdraw(**claim):
-        return server.rest.delete(f"/v1/compilations/{ours['id']}", params=claim).json()["state"]
+    async def compile_elsewhere():
+        async with contextlib.aclosing(Service(Settings(cache_dir=server.cache_dir))) as other:
+            options = options_from(OPTIONS, other.target_names)
+            return await other.compile(digest_of(graph), options, background=False)
 
     with frozen_worker(server):
-        ours, theirs = (server.compile(graph, **Y, wait="false") for _ in range(2))
-        eventually(lambda: server.state(ours) == "running")
-        states = [withdraw(claim=ours["claim"]), withdraw(claim=ours["claim"]), withdraw()]
-        assert states == ["running"] * 3
-        assert withdraw(claim=theirs["claim"]) == "cancelled"
+        started = server.compile(graph, **Y, wait="false")
+        assert asyncio.run(compile_elsewhere()).id == started["id"]
+        assert server.state(started) == "succeeded"
+        assert server.rest.get(f"/v1/compilations/{started['id']}/graph").status_code == 200
 
 
 def test_work_stops_when_its_only_client_leaves(server):

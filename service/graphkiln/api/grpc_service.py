@@ -14,6 +14,7 @@ from graphkiln.errors import InvalidInput
 from graphkiln.service.messages import listed_passes, options_from
 from graphkiln.service.service import Service
 from graphkiln.tasks.failures import describe
+from graphkiln_client._shared.choices import PRIORITY_KEY
 from graphkiln_client.v1 import kiln_pb2 as pb
 from graphkiln_client.v1.kiln_pb2_grpc import KilnServicer
 
@@ -41,6 +42,7 @@ class Servicer(KilnServicer):
                 debug_info=request.debug_info,
                 hint=request.hint,
                 label=request.label,
+                priority=_priority(context),
             )
             return pb.CompileResponse(compilation=compilation)
 
@@ -61,7 +63,7 @@ class Servicer(KilnServicer):
         self, request: pb.WatchCompilationRequest, context: _Context
     ) -> AsyncIterator[pb.WatchCompilationResponse]:
         async with _serving(self._calls, "WatchCompilation", context) as service:
-            async for compilation in service.compilations.watch(request.id):
+            async for compilation in service.compilations.watch(request.id, _priority(context)):
                 yield pb.WatchCompilationResponse(compilation=compilation)
 
     async def CancelCompilation(
@@ -75,7 +77,7 @@ class Servicer(KilnServicer):
         self, request: pb.SpecializeRequest, context: _Context
     ) -> pb.SpecializeResponse:
         async with _serving(self._calls, "Specialize", context) as service:
-            return await service.specialize(request)
+            return await service.specialize(request, _priority(context))
 
     async def Recall(self, request: pb.RecallRequest, context: _Context) -> pb.RecallResponse:
         async with _serving(self._calls, "Recall", context) as service:
@@ -177,6 +179,10 @@ async def _serving(calls: Calls, method: str, context: _Context) -> AsyncIterato
         if (seconds := retry_seconds(failure)) is not None:
             trailers.append((_RETRY_KEY, str(seconds * 1000)))
         await context.abort(grpc.StatusCode[error.code], error.message, tuple(trailers))
+
+
+def _priority(context: _Context) -> str:
+    return _header(context.invocation_metadata() or (), PRIORITY_KEY)
 
 
 def _header(metadata: Iterable[Any], name: str) -> str:

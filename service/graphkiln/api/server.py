@@ -61,7 +61,7 @@ async def serve(settings: Settings, announce: Callable[[str, str], None]) -> Non
     await _set_health(health_service, serving=False)
     http_server = _HttpServer(
         uvicorn.Config(
-            create_app(calls, service.registry),
+            create_app(calls, service.registry, settings),
             lifespan="off",
             http=BoundedHttp,
             ws="none",

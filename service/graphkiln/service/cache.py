@@ -54,6 +54,8 @@ class Cache:
         """By tenant and digest."""
         self._trimmer = Trimmer(store, max_bytes, engine, metrics)
         self._flights: SingleFlight[Record] = SingleFlight()
+        self._tickets: dict[str, list[Ticket]] = {}
+        """By task, those of all the requests that want it."""
 
     def for_tenant(self, name: str) -> Self:
         """Shares the bounds on size and memory, and no entry."""
@@ -133,6 +135,9 @@ class Cache:
             if task.counted_as:
                 self.metrics.cache_lookups.labels(task.counted_as, result).inc()
 
+        def is_foreground() -> bool:
+            return any(each.foreground for each in tickets)
+
         # The lookup is inside the flight, so that no one can miss just before the record lands.
         async def find_or_make() -> Record:
             if (found := await asyncio.to_thread(task.find, self.store)) is not None:
@@ -141,14 +146,23 @@ class Cache:
             count("miss")
             for digest in task.uploads:
                 await self.require_input(digest)
-            with self.queue.admitting(ticket):
-                return Record(await self.engine.run(task, progress, offer), cached=False)
+            with self.queue.admitting(self.tenant, ticket):
+                return Record(
+                    await self.engine.run(task, progress, offer, is_foreground), cached=False
+                )
 
         if task.name in self._flights:
             count("shared")
             if progress:
                 progress(task.kind)
-        return await self._flights.run(task.name, find_or_make)
+        tickets = self._tickets.setdefault(task.name, [])
+        tickets.append(ticket)
+        try:
+            return await self._flights.run(task.name, find_or_make)
+        finally:
+            tickets.remove(ticket)
+            if not tickets:
+                del self._tickets[task.name]
 
 
 def _weight(content: bytes) -> int:

@@ -10,9 +10,10 @@ from dataclasses import replace
 
 from cachetools import LRUCache
 
-from graphkiln.errors import JobError, KilnError, NotFound, quoted
+from graphkiln.errors import InvalidInput, JobError, KilnError, NotFound, quoted
 from graphkiln.service import status_records
 from graphkiln.service.cache import Cache
+from graphkiln.service.claims import post_withdrawal
 from graphkiln.service.executables import Executables
 from graphkiln.service.history import History
 from graphkiln.service.in_flight import InFlight
@@ -20,10 +21,10 @@ from graphkiln.service.misses import changed_parts
 from graphkiln.service.plans import LONGEST_LABEL, Plan, Submission, plan_of
 from graphkiln.service.prefetch import Hints
 from graphkiln.service.programs import programs_of
+from graphkiln.service.request_checks import is_foreground
 from graphkiln.service.results import assemble, note_refuted
 from graphkiln.store.digests import is_digest
 from graphkiln.store.store import StoreUnavailable
-from graphkiln.workers.queue_limit import Ticket
 from graphkiln_client.v1.kiln_pb2 import Compilation, CompilationSummary, ListCompilationsResponse
 
 _MOST_FAILURES_KEPT = 1000
@@ -52,8 +53,13 @@ class Compilations:
     def idle(self) -> bool:
         return not self._running
 
-    async def submit(self, submission: Submission, background: bool) -> Compilation:
-        """A hit returns an object that others share."""
+    async def submit(
+        self, submission: Submission, background: bool, foreground: bool
+    ) -> Compilation:
+        """A `background` request is answered at once, though its work may be `foreground`.
+
+        A hit returns an object that others share.
+        """
         plan = plan_of(submission)
         key = plan.key
         if not self._joinable(key):
@@ -71,13 +77,14 @@ class Compilations:
         running = self._joinable(key)
         self._lookups.labels("request", "shared" if running else "miss").inc()
         running = running or self._start(plan, submission)
+        running.ticket.foreground |= foreground
         hint = submission.hint
         running.shared.task.add_done_callback(lambda _: self._hints.remember(hint, running.status))
         if not background:
             return await running.shared.wait()
         # Its id has to work at every front end by the time the caller has it.
         accepted = copy.deepcopy(running.status)
-        accepted.claim = running.new_claim()
+        accepted.claim = running.claims.new()
         await running.announced.wait()
         if running.status.state == "failed" and not running.began:
             await running.shared.wait()
@@ -109,19 +116,19 @@ class Compilations:
     async def _find(
         self, key: str, look_up: Callable[[str], Awaitable[Compilation | None]]
     ) -> Compilation | None:
-        if key in self._running:
-            return self._running[key].status
-        failed = self._failed.get(key)
+        running, failed = self._running.get(key), self._failed.get(key)
         try:
             stored = await look_up(key) if is_digest(key) else None
         except StoreUnavailable:
-            if failed is None:
+            if running is None and failed is None:
                 raise
-            return failed
-        # Another front end may have done it since it failed here.
-        if stored is not None and (failed is None or stored.state == "succeeded"):
+            stored = None
+        if running is not None and running.status.state == "succeeded":
+            return running.status
+        # Another front end may have done it, and said so, while it ran or failed here.
+        if stored is not None and stored.state == "succeeded":
             return stored
-        return failed
+        return running.status if running else failed or stored
 
     async def result(self, key: str) -> Compilation:
         compilation = await self.get(key)
@@ -132,8 +139,8 @@ class Compilations:
             )
         return compilation
 
-    async def watch(self, key: str) -> AsyncIterator[Compilation]:
-        last = None
+    async def watch(self, key: str, priority: str = "") -> AsyncIterator[Compilation]:
+        last, foreground = None, is_foreground(priority, by_default=True)
         # Work at another front end is followed through the store.
         while (running := self._running.get(key)) is None:
             status = await self.get(key)
@@ -142,17 +149,27 @@ class Compilations:
             if status.state not in status_records.UNFINISHED:
                 return
             await asyncio.sleep(_POLL_SECONDS)
+        running.ticket.foreground |= foreground
         while not running.ended:
             changed = running.changed
             yield running.status
             await changed.wait()
         yield running.status
 
-    async def cancel(self, key: str, claim: str = "") -> Compilation:
+    async def cancel(self, key: str, claim: str) -> Compilation:
         """Withdraws one background request, so that no caller can stop another's work."""
         running = self._joinable(key)
-        if running is None or not running.withdraw(claim):
-            return await self.get(key)
+        if running is None or not running.claims.withdraw(claim):
+            status = await self.get(key)
+            if status.state not in status_records.UNFINISHED:
+                return status
+            if not claim:
+                raise InvalidInput(
+                    "Only a compilation's sender can cancel it: give the `claim` from the answer "
+                    "to your request."
+                )
+            await asyncio.to_thread(post_withdrawal, self._cache.store, key, claim)
+            return status
         if not running.shared.joinable:
             await asyncio.wait([running.shared.task])
         return running.status
@@ -193,7 +210,7 @@ class Compilations:
     async def _rewrite_and_compile(self, submission: Submission, running: InFlight) -> Compilation:
         """Rewrites again without each cluster that XLA turns out to miscompile."""
         refuted: dict[str, str] = {}
-        ticket, seconds = Ticket(), 0.0
+        ticket, seconds = running.ticket, 0.0
         while True:
             task = replace(submission.rewriting, refuted=tuple(sorted(refuted.items())))
             record = await self._cache.run(task, ticket, progress=running.report)

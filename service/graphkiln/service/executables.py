@@ -214,7 +214,7 @@ class Executables:
                     records.find_products, self._store, records.AUTOTUNED, order.key, order.extras
                 )
                 if not found or order.route.could_improve(Products.parse(found).fingerprint):
-                    found = await self._autotune(order, Ticket())
+                    found = await self._autotune(order, Ticket(foreground=False))
                 if found:
                     self._cache.results.forget_those_with(order.program.stablehlo_digest)
         except Exception as error:

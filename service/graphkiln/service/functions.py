@@ -22,12 +22,10 @@ async def specialize_cluster(
     request: kiln_pb2.SpecializeRequest,
     routes: Sequence[Route],
     extras: tuple[str, ...],
+    ticket: Ticket,
 ) -> kiln_pb2.SpecializeResponse:
     constants = tuple(each.SerializeToString() for each in request.constants)
-    task, ticket = (
-        SpecializeCluster(request.function_digest, tuple(request.specs), constants),
-        Ticket(),
-    )
+    task = SpecializeCluster(request.function_digest, tuple(request.specs), constants)
     async with cache.writing():
         record = await cache.run(task, ticket)
         answer = kiln_pb2.SpecializeResponse.FromString(record.value)

@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
-import secrets
 from collections.abc import Callable, Coroutine
 from typing import Any, Self
 
 from graphkiln.errors import KilnError
 from graphkiln.service import status_records
+from graphkiln.service.claims import Claims
 from graphkiln.service.plans import Plan
 from graphkiln.store.store import Store
 from graphkiln.tasks.failures import describe
+from graphkiln.workers.queue_limit import Ticket
 from graphkiln.workers.single_flight import SharedTask
 from graphkiln_client.v1.kiln_pb2 import Compilation, Error
 
@@ -25,35 +26,19 @@ class InFlight:
     ) -> None:
         self.plan = plan
         self.status = Compilation(id=plan.key, state="queued")
+        self.ticket = Ticket(foreground=False)
         self.began = False
         self.ended = False
         self.changed = asyncio.Event()
         self.announced = asyncio.Event()
         self._store = store
-        self._claims: dict[str, bool] = {}
-        """One for each background request: whether it still stands."""
         self._writing = asyncio.Lock()
         self._result_stored = False
         self._stopping = False
         self.shared = SharedTask(make(self))
         self.shared.task.add_done_callback(self._end)
+        self.claims = Claims(plan.key, self.shared, store)
         self.heartbeat = asyncio.create_task(self._beat())
-
-    def new_claim(self) -> str:
-        claim = secrets.token_hex(16)
-        self._claims[claim] = True
-        self.shared.claim()
-        return claim
-
-    def withdraw(self, claim: str) -> bool:
-        """With no claim, it can tell whose to withdraw only if there has been just one."""
-        if not claim and len(self._claims) == 1:
-            (claim,) = self._claims
-        if not self._claims.get(claim):
-            return False
-        self._claims[claim] = False
-        self.shared.release()
-        return True
 
     def stop(self) -> None:
         """For a server that is stopping, which is not its caller's wish."""
@@ -100,3 +85,5 @@ class InFlight:
             await asyncio.wait([self.shared.task], timeout=status_records.HEARTBEAT_SECONDS)
             ended = self.ended
             await self.store_status_if_possible(self.status)
+            if not ended:
+                await self.claims.collect_withdrawals()

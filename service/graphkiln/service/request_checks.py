@@ -6,6 +6,8 @@ from google.protobuf.message import DecodeError, Message
 
 from graphkiln.errors import InvalidInput, KilnError
 from graphkiln.ir import protos
+from graphkiln.options import check_choice
+from graphkiln_client._shared.choices import BACKGROUND, FOREGROUND
 
 MAX_MESSAGE_BYTES = 64 << 20
 """The limit on a request that is held in memory whole; a blob is streamed to disk."""
@@ -70,3 +72,10 @@ def _check(debug_info: bytes) -> None:
     # A proto2 string that is not UTF-8 parses, and reads as bytes.
     if any(isinstance(text, bytes) for text in texts):
         raise InvalidInput("`debug_info` holds text that is not UTF-8.")
+
+
+def is_foreground(priority: str, by_default: bool) -> bool:
+    """Takes a call's priority header, which may be empty."""
+    if priority:
+        check_choice("priority", priority, (FOREGROUND, BACKGROUND))
+    return priority == FOREGROUND if priority else by_default

@@ -30,7 +30,12 @@ from graphkiln.service.job_reports import JobMetrics, JobReports
 from graphkiln.service.messages import check_applicable, extras_from, options_from, targets_from
 from graphkiln.service.plans import LONGEST_LABEL, Submission, plan_of
 from graphkiln.service.prefetch import Hints
-from graphkiln.service.request_checks import check_counts, check_debug_info, check_size
+from graphkiln.service.request_checks import (
+    check_counts,
+    check_debug_info,
+    check_size,
+    is_foreground,
+)
 from graphkiln.service.routes import Mismatch, Route, offered_targets, plan_routes
 from graphkiln.settings import Settings
 from graphkiln.specs import Spec
@@ -177,7 +182,9 @@ class Service:
         debug_info: bytes = b"",
         hint: str = "",
         label: str = "",
+        priority: str = "",
     ) -> kiln_pb2.Compilation:
+        foreground = is_foreground(priority, by_default=not background)
         check_digest(input_digest)
         if hint:
             check_digest(hint)
@@ -190,8 +197,8 @@ class Service:
         submission = Submission(input_digest, options, routes, debug_info, hint, label)
         # Its first task would be refused only after the caller had been told that all is well.
         if background and await self._is_new(submission):
-            self._cache.queue.check_room()
-        compilation = await self.compilations.submit(submission, background)
+            self._cache.queue.check_room(self._cache.tenant, foreground)
+        compilation = await self.compilations.submit(submission, background, foreground)
         if mismatch:
             compilation = copy.deepcopy(compilation)  # Other requests share it.
             compilation.mismatch = mismatch
@@ -227,7 +234,9 @@ class Service:
         """Of a stored graph's text form."""
         return (await self._run(PrintGraph(graph_digest))).value.decode()
 
-    async def specialize(self, request: kiln_pb2.SpecializeRequest) -> kiln_pb2.SpecializeResponse:
+    async def specialize(
+        self, request: kiln_pb2.SpecializeRequest, priority: str = ""
+    ) -> kiln_pb2.SpecializeResponse:
         check_digest(request.function_digest)
         check_counts(request)
         request.specs[:] = [str(Spec.parse(spec)) for spec in request.specs]
@@ -236,8 +245,11 @@ class Service:
         check_executables(executables, extras)
         targets = targets_from(request.targets, executables, self.target_names)
         routes, mismatch = self._routes(executables, targets, request.job)
+        ticket = Ticket(is_foreground(priority, by_default=True))
         work = SharedTask(
-            functions.specialize_cluster(self._cache, self.executables, request, routes, extras)
+            functions.specialize_cluster(
+                self._cache, self.executables, request, routes, extras, ticket
+            )
         )
         if request.outlives_call:
             work.claim()

@@ -51,7 +51,7 @@ class Task:
     def key(self) -> str:
         return keys.Key.of({**self.key_parts(), "build": self.build}).digest
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         """Tasks of one name run once, however many requests and front ends want them."""
         return key_of(tenant=self.tenant, kind=self.kind, key=self.key)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from graphkiln.tasks.task import Progress, Task
+from graphkiln.workers.fair_queue import IsForeground, always_foreground
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,16 @@ class Engine(Protocol):
         """
 
     async def run(
-        self, task: Task, progress: Progress | None = None, offer: Offer | None = None
+        self,
+        task: Task,
+        progress: Progress | None = None,
+        offer: Offer | None = None,
+        is_foreground: IsForeground = always_foreground,
     ) -> bytes:
         """Runs the task or raises a KilnError. Cancelling the call stops the task.
 
         It goes to a worker that made `offer`, or without one, to any that has TensorFlow.
+        Tenants share the workers equally, and each one's foreground tasks go first.
         """
 
     async def close(self) -> None: ...

@@ -11,6 +11,7 @@ from graphkiln.settings import Limits
 from graphkiln.store.store import Place, Store
 from graphkiln.tasks.task import Progress, Task
 from graphkiln.workers.engine import Offer
+from graphkiln.workers.fair_queue import IsForeground, always_foreground
 from graphkiln.workers.metrics import TaskMetrics
 from graphkiln.workers.pool import WorkerPool
 from graphkiln.workers.process import WorkerFault
@@ -82,6 +83,7 @@ class LocalEngine:
         task: Task,
         progress: Progress | None = None,
         offer: Offer | None = None,
+        is_foreground: IsForeground = always_foreground,
         waited: float = 0,
     ) -> bytes:
         pool = self._general if offer is None else self._by_offer[offer]
@@ -91,7 +93,7 @@ class LocalEngine:
         lost = 0
         while True:
             try:
-                return await pool.run(task, progress, waited)
+                return await pool.run(task, progress, is_foreground, waited)
             except WorkerFault as fault:
                 if fault.cause == "lost":  # It never began the task, and each idle one may be dead.
                     if (lost := lost + 1) > pool.capacity:

@@ -14,6 +14,7 @@ from graphkiln.machine.installations import Installation
 from graphkiln.settings import Limits
 from graphkiln.store.store import Place
 from graphkiln.tasks.task import Progress, Task
+from graphkiln.workers.fair_queue import FairQueue, IsForeground, always_foreground
 from graphkiln.workers.metrics import TaskMetrics
 from graphkiln.workers.process import Worker, WorkerFault
 from graphkiln.workers.process_main import Outcome
@@ -61,9 +62,8 @@ class WorkerPool:
         self._calls: set[asyncio.Task[Any]] = set()
         self._slots = [_Slot(gpu) for gpu in gpus or [""] * capacity]
         # Last in, first out: the worker that has just run has the warmest caches.
-        self._idle: asyncio.LifoQueue[_Slot] = asyncio.LifoQueue()
-        for slot in self._slots:
-            self._idle.put_nowait(slot)
+        self._idle = list(self._slots)
+        self._queue = FairQueue(len(self._slots))
         # Starting blocks for seconds, which must not use up the threads that serve cache hits.
         self._threads = ThreadPoolExecutor(capacity, "worker-start")
 
@@ -81,10 +81,16 @@ class WorkerPool:
             if slot.starting is None:
                 self._replace(slot)
 
-    async def run(self, task: Task, progress: Progress | None = None, waited: float = 0) -> bytes:
+    async def run(
+        self,
+        task: Task,
+        progress: Progress | None = None,
+        is_foreground: IsForeground = always_foreground,
+        waited: float = 0,
+    ) -> bytes:
         """`waited` is the seconds that the task has spent in other queues."""
         progress = progress or _ignore
-        async with self._turn(waited) as slot:
+        async with self._turn(task.tenant, is_foreground, waited) as slot:
             if slot.starting is None or (slot.starting.done() and slot.worker is None):
                 self._replace(slot)
             assert slot.starting is not None
@@ -127,21 +133,21 @@ class WorkerPool:
         self._threads.shutdown()
 
     @contextlib.asynccontextmanager
-    async def _turn(self, waited: float) -> AsyncIterator[_Slot]:
+    async def _turn(
+        self, tenant: str, is_foreground: IsForeground, waited: float
+    ) -> AsyncIterator[_Slot]:
         """Waits for a slot. Closing the pool cancels the caller."""
         queued_at, call = time.monotonic() - waited, asyncio.current_task()
         assert call is not None
         self._calls.add(call)
-        try:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(self._calls.discard, call)
             with self._metrics.queued_tasks.track_inprogress():
-                slot = await self._idle.get()
+                await stack.enter_async_context(self._queue.turn(tenant, is_foreground))
             self._metrics.queue_seconds.observe(time.monotonic() - queued_at)
-            try:
-                yield slot
-            finally:
-                self._idle.put_nowait(slot)
-        finally:
-            self._calls.discard(call)
+            slot = self._idle.pop()
+            stack.callback(self._idle.append, slot)
+            yield slot
 
     def _renew_if_spent(self, slot: _Slot, worker: Worker, outcome: Outcome) -> None:
         # A CUDA error can spoil its process for good, and only an exit returns the GPU's memory.

@@ -9,3 +9,7 @@ PLAIN, COMPILED, _ = ROUTES = ("plain", "compiled", HOST_CONVOLUTIONS)
 """What a job times against each other."""
 CALL_WAYS = ("artifact", "launch", "uncompiled", "pending", "fallback", "disabled", "traced")
 """How a job counts its calls."""
+
+PRIORITY_KEY = "x-graphkiln-priority"
+"""The header in which a call says whether anyone is held up until its work is done."""
+FOREGROUND, BACKGROUND = "foreground", "background"

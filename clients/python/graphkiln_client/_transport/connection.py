@@ -13,6 +13,7 @@ import grpc
 
 from graphkiln_client import _background
 from graphkiln_client._errors import KilnError, ServiceUnavailable
+from graphkiln_client._shared.choices import BACKGROUND, FOREGROUND, PRIORITY_KEY
 from graphkiln_client._transport.channels import Channel, Channels
 from graphkiln_client._transport.endpoint import Endpoint
 
@@ -159,7 +160,10 @@ class Connection:
     ) -> Iterator[Any]:
         left = operation.seconds_left
         timeout = None if math.isinf(left) else max(left, 0)
-        call = method(request, timeout=timeout, metadata=self._metadata)
+        priority = BACKGROUND if _background.is_in_an_errand() else FOREGROUND
+        call = method(
+            request, timeout=timeout, metadata=[*self._metadata, (PRIORITY_KEY, priority)]
+        )
         operation.on_cancel(call.cancel)
         ended, silent = threading.Event(), threading.Event()
 

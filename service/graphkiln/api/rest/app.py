@@ -14,13 +14,15 @@ from graphkiln.api.page.routes import add_page
 from graphkiln.api.rest import problems
 from graphkiln.api.rest.openapi import describe_tokens
 from graphkiln.api.rest.operators import operator_routes
+from graphkiln.api.rest.origins import OriginCheck
 from graphkiln.api.rest.request_ids import RequestIds
 from graphkiln.api.rest.routes import api_routes
 from graphkiln.errors import quoted
+from graphkiln.settings import Settings
 from graphkiln.tasks import keys
 
 
-def create_app(calls: Calls, registry: CollectorRegistry) -> FastAPI:
+def create_app(calls: Calls, registry: CollectorRegistry, settings: Settings) -> FastAPI:
     api = api_routes(calls)
     app = FastAPIOffline(
         title="graphkiln",
@@ -35,9 +37,11 @@ def create_app(calls: Calls, registry: CollectorRegistry) -> FastAPI:
     app.include_router(api)
     app.include_router(operator_routes(calls, registry))
     add_page(app)
-    app.add_middleware(RequestIds)
     if calls.tokens:
         describe_tokens(app.openapi(), api.prefix)
+    else:
+        app.add_middleware(OriginCheck, settings.allow_host, settings.on_loopback)
+    app.add_middleware(RequestIds)
     return app
 
 

@@ -18,6 +18,7 @@ from graphkiln.api.rest.serving import served_route, service_of, while_connected
 from graphkiln.errors import InvalidInput
 from graphkiln.service.messages import listed_passes, options_from
 from graphkiln.service.request_checks import MAX_MESSAGE_BYTES
+from graphkiln_client._shared.choices import PRIORITY_KEY
 from graphkiln_client.v1 import kiln_pb2
 
 _BINARY = "application/octet-stream"
@@ -53,7 +54,9 @@ def api_routes(calls: Calls) -> APIRouter:
         options = options_from(query.message(), service.target_names)
         job = kiln_pb2.Job(gpu=query.gpu_description)
         digest = await _upload(request)
-        work = service.compile(digest, options, not query.wait, job=job, label=query.label)
+        work = service.compile(
+            digest, options, not query.wait, job=job, label=query.label, priority=_priority(request)
+        )
         if query.wait:
             return await answer(await while_connected(request, work))
         compilation = await work
@@ -124,7 +127,9 @@ def api_routes(calls: Calls) -> APIRouter:
             message = await asyncio.to_thread(json_format.Parse, body, kiln_pb2.SpecializeRequest())
         except (json_format.ParseError, UnicodeError) as error:
             raise InvalidInput(f"The body is not a SpecializeRequest in JSON: {error}") from error
-        return await answer(await while_connected(request, service.specialize(message)))
+        return await answer(
+            await while_connected(request, service.specialize(message, _priority(request)))
+        )
 
     @router.post(
         "/inspections",
@@ -173,6 +178,10 @@ def api_routes(calls: Calls) -> APIRouter:
         return await answer(listed_passes())
 
     return router
+
+
+def _priority(request: Request) -> str:
+    return request.headers.get(PRIORITY_KEY, "")
 
 
 async def _upload(request: Request) -> str:

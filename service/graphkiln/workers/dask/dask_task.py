@@ -80,7 +80,7 @@ class Runner:
             ) is not None:
                 return found
             waited = max(time.time() - sent.sent_at, 0)
-            return await self._engine.run(task, progress, self._offers[sent.need], waited)
+            return await self._engine.run(task, progress, self._offers[sent.need], waited=waited)
         except Exception as error:
             described = describe(error)
             _log.info("A %s task failed. %s", task.kind, described.message)

@@ -17,10 +17,12 @@ from graphkiln.store.digests import key_of
 from graphkiln.store.store import Place, Store, StoreUnavailable
 from graphkiln.tasks.task import Progress, Task
 from graphkiln.workers.dask.dask_task import STARTED, DaskTask, run_dask_task
+from graphkiln.workers.dask.priorities import Priorities
 from graphkiln.workers.dask.resources import Resources
 from graphkiln.workers.dask.scheduler_connection import SchedulerConnection
 from graphkiln.workers.dask.worker_registry import WorkerRegistry
 from graphkiln.workers.engine import Offer
+from graphkiln.workers.fair_queue import IsForeground, always_foreground
 from graphkiln.workers.metrics import TaskMetrics
 from graphkiln.workers.quarantine import MOST_CRASHES, Quarantine
 from graphkiln.workers.single_flight import SingleFlight
@@ -46,6 +48,8 @@ class DaskEngine:
         self._quarantine = Quarantine(self._store, metrics)
         self._resources = Resources(place.url)
         self._workers = WorkerRegistry(self._resources)
+        self._priorities = Priorities(self._workers.slots_with)
+        metrics.queued_tasks.set_function(lambda: self._priorities.held_back)
         self._scheduler = SchedulerConnection(
             address, security, self._note_workers, self._note_progress
         )
@@ -53,6 +57,7 @@ class DaskEngine:
         self._flights: SingleFlight[bytes] = SingleFlight()
         self._watchers: dict[str, list[Progress]] = {}
         self._starts: dict[str, int] = {}
+        self._hopeful_at: dict[str, float] = {}
         self._background: list[asyncio.Task[None]] = []
 
     @property
@@ -74,7 +79,11 @@ class DaskEngine:
         ]
 
     async def run(
-        self, task: Task, progress: Progress | None = None, offer: Offer | None = None
+        self,
+        task: Task,
+        progress: Progress | None = None,
+        offer: Offer | None = None,
+        is_foreground: IsForeground = always_foreground,
     ) -> bytes:
         need = self._resources.name(offer)
         name = f"{task.kind}-{key_of(task=task.name, need=need)}"
@@ -83,7 +92,9 @@ class DaskEngine:
         watchers = self._watchers.setdefault(name, [])
         watchers.append(watcher)
         try:
-            return await self._flights.run(name, lambda: self._see_through(sent, offer))
+            return await self._flights.run(
+                name, lambda: self._run_in_turn(sent, offer, is_foreground)
+            )
         finally:
             watchers.remove(watcher)
             if not watchers:
@@ -95,15 +106,22 @@ class DaskEngine:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
 
-    async def _see_through(self, sent: DaskTask, offer: Offer | None) -> bytes:
+    async def _run_in_turn(
+        self, sent: DaskTask, offer: Offer | None, is_foreground: IsForeground
+    ) -> bytes:
         if not self._workers.takes(offer):
             raise self._nobody_for(offer)
+        self._hopeful_at[sent.need] = time.monotonic()
         await self._quarantine.check(sent.task)
+        async with self._priorities.turn(sent.task.tenant, sent.need, is_foreground) as priority:
+            return await self._see_through(sent, offer, priority)
+
+    async def _see_through(self, sent: DaskTask, offer: Offer | None, priority: int) -> bytes:
         for _ in range(_MOST_SUBMISSIONS):
             await self._wait_until(lambda: self._workers.takes(offer), offer)
             assert self._scheduler.client is not None
             try:
-                outcome = await self._submit(self._scheduler.client, sent, offer)
+                outcome = await self._submit(self._scheduler.client, sent, offer, priority)
             except KilledWorker:
                 # Dask also blames a task that only waited on the workers that died.
                 if (starts := self._starts.get(sent.name, 0)) >= MOST_CRASHES:
@@ -118,7 +136,7 @@ class DaskEngine:
         raise JobError("UNAVAILABLE", f"The fleet lost the {sent.task.kind} step. Try again.")
 
     async def _submit(
-        self, client: Client, sent: DaskTask, offer: Offer | None
+        self, client: Client, sent: DaskTask, offer: Offer | None, priority: int
     ) -> bytes | JobError | None:
         """None if the task was lost, as it is with the scheduler."""
         if client.status != "running":
@@ -128,6 +146,7 @@ class DaskEngine:
             pickle.dumps(sent),
             key=sent.name,
             resources=self._resources.of_task(offer),
+            priority=priority,
         )
         result = asyncio.ensure_future(future.result())
         result.add_done_callback(lambda _: result.cancelled() or result.exception())
@@ -155,11 +174,12 @@ class DaskEngine:
     ) -> None:
         """Gives up once no suitable worker has been there for a while; Dask would wait for ever."""
         alarm = alarm or asyncio.Future()
-        hopeful_at = time.monotonic()
+        need = self._resources.name(offer)
         while not condition():
+            # Shared, so that the tasks that were held back do not each wait out the outage anew.
             if self._workers.could_finish(offer):
-                hopeful_at = time.monotonic()
-            elif time.monotonic() - hopeful_at > _SECONDS_WITHOUT_WORKERS:
+                self._hopeful_at[need] = time.monotonic()
+            elif time.monotonic() - self._hopeful_at[need] > _SECONDS_WITHOUT_WORKERS:
                 raise self._nobody_for(offer)
             await asyncio.wait([alarm], timeout=_POLL_SECONDS)
 
@@ -171,6 +191,7 @@ class DaskEngine:
 
     def _note_workers(self, workers: Mapping[str, Any]) -> None:
         self._workers.update(workers, time.monotonic())
+        self._priorities.give_turns()
 
     def _note_progress(self, name: str, sender: str, stage: str) -> None:
         if stage != STARTED:

@@ -22,14 +22,17 @@ class WorkerRegistry:
         self.offers: tuple[Offer, ...] = ()
         self.capacity = 0
         self._resources = resources
-        self._open: set[str] = set()
+        self._slots: Counter[str] = Counter()
         self._present: set[str] = set()
         self._last_seen: dict[Offer, float] = {}
         self._strangers: set[str] = set()
 
     def takes(self, offer: Offer | None) -> bool:
         """Whether some worker would take a new task."""
-        return self._resources.name(offer) in self._open
+        return self._resources.name(offer) in self._slots
+
+    def slots_with(self, resource: str) -> int:
+        return self._slots[resource]
 
     def could_finish(self, offer: Offer | None) -> bool:
         """The same, or whether one that is draining may be running such a task."""
@@ -44,7 +47,9 @@ class WorkerRegistry:
         self._strangers = strangers
         running = [each for each in ours.values() if each["status"] == "running"]
         self._present = {name for each in ours.values() for name in each["resources"]}
-        self._open = {name for each in running for name in each["resources"]}
+        self._slots = Counter()
+        for worker in running:
+            self._slots.update({name: int(count) for name, count in worker["resources"].items()})
         self.capacity = sum(each["nthreads"] for each in running)
         live: Counter[Offer] = Counter()
         for worker in running:

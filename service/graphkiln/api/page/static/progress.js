@@ -44,7 +44,7 @@ async function untilEnded(id, page, signal) {
   const stage = h("p", { role: "status" });
   const remark = h("div");
   const card = progressCard([stage, remark], () =>
-    service.cancel(id).then(
+    service.cancel(id, submissionOf(id)?.claim ?? "").then(
       ({ state }) =>
         fill(
           remark,

@@ -30,7 +30,7 @@ const service = {
   compile: (body, query, signal) =>
     jsonFromService(`compilations?${query}`, { method: "POST", body, signal }),
   compilation: (id, signal) => jsonFromService(`compilations/${id}`, { signal }),
-  cancel: (id) => jsonFromService(`compilations/${id}`, { method: "DELETE" }),
+  cancel: (id, claim) => jsonFromService(`compilations/${id}?claim=${claim}`, { method: "DELETE" }),
   graphText: async (id) => (await callService(`compilations/${id}/graph?format=text`)).blob(),
 
   async blob(digest) {

@@ -10,7 +10,7 @@ const INPUT_FORMATS = [
 ];
 const DUMPS_REFUSED = /^The dumps /;
 
-/** The last one from this tab: `{id, file, query, remark}`. */
+/** The last one from this tab: `{id, claim, file, query, remark}`. */
 let lastSubmission = null;
 
 /** As the command does: `saved_model.pb`, `x.meta`, or a format before the extension. */
@@ -29,8 +29,8 @@ async function submit(file, query, signal, remark) {
   query.set("label", file.name);
   query.set("wait", "false");
   if (!query.has("input_format")) query.set("input_format", inputFormatOf(file.name));
-  const { id } = await service.compile(file, query, signal);
-  lastSubmission = { id, file, query, remark };
+  const { id, claim } = await service.compile(file, query, signal);
+  lastSubmission = { id, claim, file, query, remark };
   return id;
 }
 
