@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 _LONGEST_QUOTE = 200
+_MOST_LISTED = 10
 _MOST_CANDIDATES = 20_000
 _MEMORY_SIGNS = ("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY", "Out of memory", "OOM when allocating")
 
@@ -26,6 +27,12 @@ class NotFound(KilnError):
     """The request names something that the service does not hold."""
 
     code = "NOT_FOUND"
+
+
+class TooLarge(KilnError):
+    """The input is past a stated limit on size."""
+
+    code = "OUT_OF_RANGE"
 
 
 class JobError(KilnError):
@@ -61,6 +68,13 @@ def how_it_ended(exit_code: int) -> str:
 def quoted(text: str) -> str:
     """Quotes a user's text for a message, which has to fit in a gRPC trailer."""
     return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
+def listed(items: Iterable[str], most: int = _MOST_LISTED) -> str:
+    """The first few, and how many more there are."""
+    every = list(items)
+    rest = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(every[:most]) + rest
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -41,19 +41,24 @@ class Options:
 
     input_format: str = Option(
         1,
-        "What the input is. A graph may be binary, text or JSON.",
+        "What the input is; by default its content tells. It may be binary, text or JSON, and "
+        "gzipped or in a zip or a tar.",
         choices=INPUT_FORMATS,
         also_for=(INSPECT, EXTRACT),
-    ).default("graph_def")
+    ).default("")
     fetches: tuple[str, ...] = Option(
         2,
-        "A tensor to compute. With none, every sink is kept.",
+        "A tensor to compute, or its key in a signature. With none, every sink is kept.",
         "fetch",
         "TENSOR",
         also_for=(EXTRACT,),
     ).default(())
     feeds: tuple[str, ...] = Option(
-        3, "An input, such as x or x:0=float32[8,32].", "feed", "NAME[=SPEC]", also_for=(EXTRACT,)
+        3,
+        "An input or its key in a signature, such as x or x:0=float32[8,32].",
+        "feed",
+        "NAME[=SPEC]",
+        also_for=(EXTRACT,),
     ).default(())
     keep: tuple[str, ...] = Option(
         4, "A node to keep for its effects.", "keep", "NODE", also_for=(EXTRACT,)
@@ -124,20 +129,25 @@ class Options:
     def __post_init__(self) -> None:
         check_layout(self.layout)
         check_executables(self.executables, self.artifacts)
-        for name in ("input_format", "form", "policy", "semantics"):
-            check_choice(name.replace("_", " "), getattr(self, name), OPTIONS[name].choices)
+        if self.input_format:
+            check_choice("input format", self.input_format, INPUT_FORMATS)
+        for name in ("form", "policy", "semantics"):
+            check_choice(name, getattr(self, name), OPTIONS[name].choices)
         Device.parse(self.device)
         self.steps()
         self.feed_specs()
         self.arg_specs()
         self.alias_groups()
-        if self.wants_function and (self.fetches or self.feeds or self.keep or self.signature):
+        is_of_a_graph = self.fetches or self.feeds or self.keep or self.signature
+        if self.wants_function and is_of_a_graph:
             raise InvalidInput(
                 "A function takes argument specs, not fetches, feeds, kept nodes or a signature."
             )
-        if not self.wants_function and (self.args or self.aliases):
+        # With no format, a worker checks again once the content has told it.
+        is_graph = is_of_a_graph or (self.input_format and not self.wants_function)
+        if is_graph and (self.args or self.aliases):
             raise InvalidInput("Argument specs and aliases need a function; a graph takes feeds.")
-        if self.signature and self.input_format not in ("meta_graph", "saved_model"):
+        if self.signature and self.input_format not in ("", "meta_graph", "saved_model"):
             raise InvalidInput("Only the formats meta_graph and saved_model have signatures.")
 
     @property
@@ -148,8 +158,7 @@ class Options:
         return steps_of(self.form, self.passes)
 
     def feed_specs(self) -> list[tuple[str, Spec | None]]:
-        parts = (feed.partition("=") for feed in self.feeds)
-        return [(name.strip(), Spec.parse(spec) if sign else None) for name, sign, spec in parts]
+        return list(map(_feed_spec, self.feeds))
 
     def arg_specs(self) -> list[Spec]:
         return [Spec.parse(text) for text in self.args]
@@ -167,6 +176,16 @@ class Options:
 
 
 OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Options)}
+
+
+def _feed_spec(feed: str) -> tuple[str, Spec | None]:
+    name, sign, spec = (part.strip() for part in feed.partition("="))
+    if sign and not (name and spec):
+        raise InvalidInput(
+            f"The feed {quoted(feed)} lacks a {'spec' if name else 'name'}. "
+            "Give both as one value, such as x=float32[8,32]."
+        )
+    return name, Spec.parse(spec) if sign else None
 
 
 def options_of(call: str) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphkiln.errors import InvalidInput
-from graphkiln.ir import protos
+from graphkiln.ir import limits, protos
 from graphkiln.ir.debug_info import Traces
 from graphkiln.ir.library import FunctionLibrary
 from graphkiln.ir.serde.bodies import attach_bodies
@@ -23,8 +23,10 @@ from graphkiln.pass_list import PASSES, Step, compiles_checks
 from graphkiln.passes.manager import PassManager
 from graphkiln.passes.prepare.select import Selection, select
 from graphkiln.passes.unit import Unit
+from graphkiln.report.conflicts import given_inputs, shape_conflicts
 from graphkiln.report.describe import describe
 from graphkiln.report.drawing import Drawing, steps_before_drawing
+from graphkiln.report.interface import Interface
 from graphkiln.tf_bridge import definitions
 from graphkiln_client.v1 import report_pb2
 
@@ -92,10 +94,12 @@ def rewrite(
     progress: Callable[[str], None] = lambda stage: None,
     debug_info: bytes = b"",
     refuted: Mapping[str, str] | None = None,
+    limit: int = limits.MAX_BYTES,
 ) -> Rewrite:
     """`debug_info` is a well-formed GraphDebugInfo, which replaces any that the input has.
 
     `refuted` has the keys of clusters to leave on the host, and what was wrong with each.
+    `limit` is on the bytes that a packed input may expand to.
     """
     seconds: dict[str, float] = defaultdict(float)
     runs: list[PassRun] = []
@@ -135,12 +139,13 @@ def rewrite(
                 manager.run(step)
 
     with timed("read", "read"):
-        request = read_input(data, options)
+        request = read_input(data, options, limit)
         has_own_stacks = request.graph_def.debug_info.ByteSize() > 0
         if debug_info:
             request.graph_def.debug_info.ParseFromString(debug_info)
         unit, selection = read_unit(request, options)
         unit.cache, unit.progress, unit.refuted = cache, progress, refuted or {}
+        interface = Interface(unit, request, selection)
         manager = PassManager(unit)
     steps = options.steps()
     unit.compiles_checks = compiles_checks(steps)
@@ -158,14 +163,13 @@ def rewrite(
     started = time.perf_counter()
     exporter = Exporter()
     graph = _write(unit, request, exporter)
-    interface = report_pb2.Report(
-        function=request.function,
-        feeds=selection.feeds,
-        fetches=selection.fetches,
-        kept=selection.kept,
-    )
     report = describe(unit, exporter.function_names)
-    report.MergeFrom(interface)
+    edges = interface.describe(list(report.clusters))
+    is_rejected = any(each.code == "invalid_shapes" for each in report.host_ops)
+    if is_rejected and (given := given_inputs(request, options, edges)):
+        # The passes have hidden which op reads which, so it is read again.
+        edges.shape_conflicts.extend(shape_conflicts(read_unit(request, options)[0], given))
+    report.MergeFrom(edges)
     named = {cluster.name for cluster in report.clusters}
     programs = [
         ClusterProgram(each.call.name, each.function, each.lowered)
@@ -181,7 +185,7 @@ def rewrite(
     if debug_info and not has_own_stacks and not options.dump_passes:
         drawn = drawing.serialize(with_stacks=False) if drawing and marked else None
         bare = Description(describe(unit, exporter.function_names, with_stacks=False), drawn)
-        bare.report.MergeFrom(interface)
+        bare.report.MergeFrom(edges)
     return Rewrite(graph, report, programs, dict(seconds), runs, marked, bare)
 
 

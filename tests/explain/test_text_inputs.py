@@ -10,7 +10,7 @@ from google.protobuf import json_format, text_format
 from graphkiln.cli.commands import graphkiln
 from graphkiln.errors import InvalidInput
 from graphkiln.ir import protos
-from graphkiln.ir.serde.files import parse
+from graphkiln.ir.serde.formats import parse
 from graphkiln.options import INPUT_FORMATS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -63,7 +63,7 @@ FORMATS = pytest.mark.parametrize("input_format", INPUT_FORMATS)
 def test_however_it_is_saved_it_is_the_same_message(input_format, write):
     message = message_of(input_format)
     for name, save in SAVES.items():
-        assert parse(save(write(message)).encode(), input_format) == message, name
+        assert parse(save(write(message)).encode(), input_format).message == message, name
 
 
 @WRITERS

@@ -57,7 +57,8 @@ def test_the_form_has_the_services_choices_and_the_commands_rule_for_names(page,
         usual, *others = page.locator(f"select[name={name}] option").all_text_contents()
         assert (usual, {usual, *others}) == (getattr(Options, name), set(choices))
     for name in ("graph", "a.ckpt.META", *(f"a.{each}.pbtxt" for each in INPUT_FORMATS)):
-        assert page.evaluate("name => inputFormatOf(name)", name) == input_format_of(Path(name))
+        by_name = input_format_of(Path(name)) or "graph_def"
+        assert page.evaluate("name => inputFormatOf(name)", name) == by_name
 
 
 def test_options_reach_the_service(page, server):

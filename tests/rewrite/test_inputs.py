@@ -165,7 +165,7 @@ def test_a_saved_model_keeps_its_signature_and_can_still_restore(tmp_path):
     with pytest.raises(InvalidInput, match="Did you mean 'serving_default'"):
         rewrite(data, Options("saved_model", signature="serving"))
     with pytest.raises(InvalidInput, match="input format to saved_model"):
-        rewrite(data, Options())
+        rewrite(data, Options("graph_def"))
 
 
 @pytest.mark.parametrize("entry", shared.corpus_entries())

@@ -60,7 +60,7 @@ def test_a_missing_shape_is_named_and_no_old_executable_stays(server, compile_gr
     compile_graph(layer(3, rows=-1), *flags, "--feed", "x=float32[2,3]")
     assert len(list(tmp_path.glob("out/artifacts/*.executable"))) == 1
     result = compile_graph(layer(3, rows=-1), *flags)
-    assert (result.returncode, "shape or value of x" in result.stderr) == (0, True)
+    assert (result.returncode, "--feed 'x:0=float32[?," in result.stderr) == (0, True)
     assert not list(tmp_path.glob("out/artifacts/*.executable"))
 
 
@@ -121,8 +121,10 @@ def test_without_the_server_extra_the_command_says_what_to_install():
         ("mnist.saved_model.pbtxt", "saved_model"),
         ("model.ckpt-100.meta", "meta_graph"),
         ("step.function_def.json", "function_def"),
-        ("metadata.pb", "graph_def"),
-        ("graph", "graph_def"),
+        ("step.function_def.pb.gz", "function_def"),
+        ("metadata.pb", ""),
+        ("saved_model (1).pb", ""),
+        ("graph", ""),
     ],
 )
 def test_a_files_name_tells_its_format(name, input_format):

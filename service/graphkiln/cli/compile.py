@@ -9,10 +9,10 @@ import click
 
 from graphkiln.cli.compiling import Finished, compiled
 from graphkiln.cli.request import COMPILE_FLAGS, Request, gpu_option, request_parameters
-from graphkiln.cli.summary import placement
+from graphkiln.cli.summary import placement, warn, warn_of_shortfall
 from graphkiln.service.messages import as_json
 from graphkiln.store.digests import digest_of
-from graphkiln_client._shared.wording import count, printable
+from graphkiln_client._shared.wording import count
 from graphkiln_client.v1 import kiln_pb2
 
 _SUFFIXES = {
@@ -42,11 +42,13 @@ _TIMES = "passes.json"
 def compile(request: Request, output: Path, gpu: str) -> None:
     """Rewrite a graph and compile its clusters.
 
-    FILE is a graph, a function, a MetaGraphDef, or a SavedModel or its directory.
+    FILE is a graph, a function, a MetaGraphDef, or a SavedModel or its directory. It may be
+    gzipped, or in a zip or a tar.
     """
     with compiled(request, gpu) as result:
         _spare_input(request.file, output)
         _write(result, output)
+    warn_of_shortfall(result.compilation)
     _summarize(result.compilation, output)
 
 
@@ -57,7 +59,7 @@ def _spare_input(file: Path, output: Path) -> None:
         content = file.read_bytes()
         copy = output / f"graph.input-{digest_of(content)[:8]}.pb"
         copy.write_bytes(content)
-        _warn(f"the result replaces the input, which is kept as {click.format_filename(copy)}.")
+        warn(f"the result replaces the input, which is kept as {click.format_filename(copy)}.")
 
 
 def _write(result: Finished, output: Path) -> None:
@@ -111,16 +113,6 @@ def _summarize(compilation: kiln_pb2.Compilation, output: Path) -> None:
     )
     for cluster in report.clusters:
         for proof in (each for each in cluster.proofs if each.outcome == "recompiled"):
-            _warn(f"{cluster.name} was compiled again for {proof.target}, because {proof.detail}.")
-    missing = dict.fromkeys(feed for cluster in report.clusters for feed in cluster.missing_feeds)
-    if missing:
-        _warn(
-            f"some clusters have no executable, for lack of the shape or value of "
-            f"{', '.join(missing)}. Give a shape as --feed 'NAME=float32[8,32]' or with --arg."
-        )
+            warn(f"{cluster.name} was compiled again for {proof.target}, because {proof.detail}.")
     for failure in compilation.failures:
-        _warn(f"{failure.cluster} did not compile for {failure.target}: {failure.error.message}")
-
-
-def _warn(text: str) -> None:
-    click.echo(f"Warning: {printable(text)}", err=True)
+        warn(f"{failure.cluster} did not compile for {failure.target}: {failure.error.message}")

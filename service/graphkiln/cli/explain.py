@@ -11,6 +11,7 @@ import click
 
 from graphkiln.cli.compiling import Finished, compiled
 from graphkiln.cli.request import Request, gpu_option, json_option, label_of, request_parameters
+from graphkiln.cli.summary import warn_of_shortfall
 from graphkiln_client import Explanation
 from graphkiln_client._shared.sources import source_of
 from graphkiln_client.v1.report_pb2 import Report
@@ -53,7 +54,8 @@ def explain(
 ) -> None:
     """Say which ops stay on the host, why, and what to change.
 
-    FILE is a graph, a function, a MetaGraphDef, or a SavedModel or its directory.
+    FILE is a graph, a function, a MetaGraphDef, or a SavedModel or its directory. It may be
+    gzipped, or in a zip or a tar.
     """
     if html:
         if html.exists() and html.samefile(request.file):
@@ -65,6 +67,7 @@ def explain(
         report = result.compilation.report
         if html:
             _write_page(result, label_of(request.file), html)
+    warn_of_shortfall(result.compilation)
     explanation = Explanation(report)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     click.echo(explanation.to_json() if in_json else explanation.to_text(width))

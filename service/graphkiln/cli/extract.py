@@ -33,6 +33,6 @@ def extract(request: Request, name: str, output: Path) -> None:
         (output / "function_def.pb").write_bytes(backend.read_blob(answer.function_digest))
         (output / "function_library.pb").write_bytes(backend.read_blob(answer.library_digest))
     made = answer.function
-    if not request.options.wants_function:
+    if answer.feeds or answer.fetches:
         made += f"({', '.join(answer.feeds)}) -> ({', '.join(answer.fetches)})"
     click.echo(f"Wrote {click.format_filename(output)}: {printable(made)}.")

@@ -11,6 +11,7 @@ import click
 
 from graphkiln.cli.server_flags import Server, server_option
 from graphkiln.compiler.targets import NO_TARGET
+from graphkiln.ir.serde.members import MODEL_FILES
 from graphkiln.options import INPUT_FORMATS, OPTIONS, Options
 from graphkiln.saved_model.directories import model_file
 
@@ -36,7 +37,7 @@ def flag(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     if option.singular:
         settings |= {"multiple": True, "help": f"{option.meaning} Repeatable."}
     elif name == "input_format":
-        settings["help"] += " By default, what the file's name tells, or else graph_def."
+        settings["help"] += " A name such as saved_model.pb or x.meta sets it too."
     else:
         settings |= {"default": default, "show_default": bool(default), "is_flag": default is False}
     return click.option(f"--{option.singular or name.replace('_', '-')}", name, **settings)
@@ -80,14 +81,14 @@ def request_parameters(
 
 
 def input_format_of(file: Path) -> str:
-    """Reads names such as saved_model.pb, model.meta and step.function_def.pbtxt."""
-    name = file.name.lower()
-    if file.suffix.lower() in _ENCODING_SUFFIXES:
-        name = file.stem.lower()
+    """Reads names such as saved_model.pb, model.meta and step.function_def.pbtxt.gz."""
+    name = file.name.lower().removesuffix(".gz")
+    if name.endswith(_ENCODING_SUFFIXES):
+        name = name.rpartition(".")[0]
     return _FORMAT_BY_SUFFIX.get(name.rpartition(".")[2], Options.input_format)
 
 
 def label_of(path: Path) -> str:
     """What people call an input. Every SavedModel's file has the same name."""
-    named = path.parent if path.stem == "saved_model" and not path.is_dir() else path
+    named = path.parent if path.name in MODEL_FILES and not path.is_dir() else path
     return click.format_filename(os.path.abspath(named), shorten=True)

@@ -1,7 +1,9 @@
 """`graphkiln rewrite-model`."""
 
+import contextlib
 import shlex
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +15,13 @@ from graphkiln.cli.request import flag, label_of
 from graphkiln.cli.server_flags import Server, server_option
 from graphkiln.cli.summary import placement
 from graphkiln.compiler.targets import CPU, NO_TARGET
-from graphkiln.errors import JobError
+from graphkiln.errors import InvalidInput, JobError
 from graphkiln.machine.installations import own_release
 from graphkiln.options import NO_EXECUTABLES, Options
+from graphkiln.saved_model.unpacking import unpacked_model
 from graphkiln.service.plans import LONGEST_LABEL
+from graphkiln.service.request_checks import check_size
+from graphkiln.settings import MAX_INPUT_BYTES
 from graphkiln.tasks.task import Progress
 from graphkiln_client import KilnError as ClientError
 from graphkiln_client._shared import machines, processor, xla_flags
@@ -37,7 +42,7 @@ _SERVING_FLAGS = (
 
 
 @click.command("rewrite-model")
-@click.argument("model", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("model", type=click.Path(exists=True, path_type=Path))
 @click.option(
     "-o",
     "--output",
@@ -82,7 +87,8 @@ def rewrite_model(
 ) -> None:
     """Rewrite a SavedModel into one that runs XLA clusters.
 
-    MODEL is its directory. Stock TensorFlow loads the result, which is for inference.
+    MODEL is its directory, or a zip or a tar of that. Stock TensorFlow loads the result, which is
+    for inference.
     """
     # They read graphs, which would add a second to the start of every command.
     from graphkiln.saved_model.executables import Executables
@@ -93,10 +99,14 @@ def rewrite_model(
         raise click.UsageError("For no executables, leave --target out.")
     targets = targets or ((target,) if batch_sizes or machine else ())
     options = Options(targets=targets, executables=NO_EXECUTABLES, **chosen)
-    with open_backend(server) as backend, showing_progress() as progress:
+    with (
+        _directory(model) as source,
+        open_backend(server) as backend,
+        showing_progress() as progress,
+    ):
         sender = _Sender(backend, progress, label_of(model), job)
         executables = Executables(sender.build, batch_sizes) if targets else None
-        parts = rewrite_saved_model(model, output, sender.send, options, executables)
+        parts = rewrite_saved_model(source, output, sender.send, options, executables)
     for part in parts:
         click.echo(printable(f"{part.name}: {_outcome(part)}."))
     click.echo(f"Wrote {click.format_filename(output)}.")
@@ -108,6 +118,24 @@ def rewrite_model(
         setting = shlex.quote(xla_flags.as_text(flags))
         click.echo(f"Load it with kiln.load_model, or with TF_XLA_FLAGS={setting}")
     click.echo(f"TensorFlow Serving needs {_SERVING_FLAGS}.")
+
+
+@contextlib.contextmanager
+def _directory(model: Path) -> Iterator[Path]:
+    if model.is_dir():
+        yield model
+        return
+    from graphkiln.ir.serde.uploads import read_upload
+
+    check_size(model.stat().st_size, MAX_INPUT_BYTES)
+    data = model.read_bytes()
+    with unpacked_model(data) as directory:
+        if directory is None:
+            raise InvalidInput(
+                f"MODEL is a lone {read_upload(data).input_format} file. Give a SavedModel's "
+                "directory, or a zip or a tar of it, so that its variables come too."
+            )
+        yield directory
 
 
 class _Sender:

@@ -12,6 +12,7 @@ from graphkiln.cli.compiling import compiled
 from graphkiln.cli.progress import showing_progress
 from graphkiln.cli.request import Request, request_parameters
 from graphkiln.errors import InvalidInput
+from graphkiln.saved_model.unpacking import unpacked_model
 from graphkiln.verify.findings import UNCOMPARED, Verdict, Verification
 from graphkiln.verify.npz import read_arrays
 from graphkiln_client._shared.wording import printable
@@ -39,17 +40,17 @@ def verify(request: Request, inputs: Path | None) -> None:
     arrays = read_arrays(inputs) if inputs else {}
     with compiled(request) as result:
         report, rewritten = result.compilation.report, result.graph
-    is_model = request.options.input_format == "saved_model"
-    with showing_progress() as progress, _interruptible():
+    data = request.file.read_bytes()
+    with unpacked_model(data) as unpacked, showing_progress() as progress, _interruptible():
         # Imported late: TensorFlow takes seconds to load, which help and bad input need not wait.
         from graphkiln.verify.verification import verify_rewrite
 
         verification = verify_rewrite(
-            request.file.read_bytes(),
+            data,
             request.options,
             report,
             rewritten,
-            model_directory=request.file.parent if is_model else None,
+            model_directory=unpacked or request.file.parent,
             inputs=arrays,
             progress=progress,
         )

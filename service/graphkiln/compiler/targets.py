@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from importlib import metadata
@@ -14,6 +15,7 @@ from graphkiln.errors import InvalidInput, quoted, suggestion
 CPU = "cpu"
 NO_TARGET = "none"
 TARGETS = (CPU, *GPUS)
+_MEANS_A_GPU = re.compile(r"gpu|cuda|nvidia|sm_?\d", re.IGNORECASE)
 
 
 class Cuda(NamedTuple):
@@ -115,6 +117,13 @@ def _check_choice(target: str, offered: Sequence[str]) -> None:
         return
     choices = (*offered, NO_TARGET)
     listed = f"the choices are {', '.join(choices)}."
+    if target not in TARGETS and _MEANS_A_GPU.search(target):
+        cards = ", ".join(f"{name} ({gpu.name})" for name, gpu in GPUS.items())
+        unserved = "" if GPUS.keys() & offered else " No worker here serves any of them."
+        raise InvalidInput(
+            f"Unknown target {quoted(target)}; {listed} A GPU's target names its architecture: "
+            f"{cards}.{unserved}{suggestion(target, GPUS) if 'sm' in target else ''}"
+        )
     if target not in TARGETS:
         raise InvalidInput(
             f"Unknown target {quoted(target)}; {listed}{suggestion(target, choices)}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from graphkiln import dtypes
 from graphkiln.errors import InvalidInput, NotFound, quoted, suggestion
-from graphkiln.ir import attrs, kinds, protos
+from graphkiln.ir import attrs, kinds, limits, protos
 from graphkiln.ir.graph import Node, Tensor
 from graphkiln.ir.library import FunctionLibrary
 from graphkiln.ir.protos import Message
@@ -31,10 +31,12 @@ class ExtractedFunction:
     fetches: list[str] = field(default_factory=list)
 
 
-def extract_function(data: bytes, options: Options, name: str = "") -> ExtractedFunction:
+def extract_function(
+    data: bytes, options: Options, name: str = "", limit: int = limits.MAX_BYTES
+) -> ExtractedFunction:
     """`name` is what to call a subgraph's function."""
-    request = read_input(data, options)
-    if options.wants_function:
+    request = read_input(data, options, limit)
+    if request.function:
         if name:
             raise InvalidInput("Only a subgraph takes a name; a library's function keeps its own.")
         require_function(request)

@@ -15,7 +15,7 @@ from graphkiln.inspection.given_values import given_values
 from graphkiln.inspection.program import WholeFunction, program_of
 from graphkiln.inspection.refusals import refusals_of
 from graphkiln.inspection.stages import TF_MLIR
-from graphkiln.ir import attrs, kinds
+from graphkiln.ir import attrs, kinds, limits
 from graphkiln.ir.facts import Facts, Source
 from graphkiln.ir.graph import Node
 from graphkiln.ir.protos import Message
@@ -48,8 +48,11 @@ def inspect_function(
     constants: Sequence[str] = (),
     stages: Sequence[str] = (),
     cache: LoweringCache | None = None,
+    limit: int = limits.MAX_BYTES,
 ) -> Inspection:
-    request = read_input(data, options)
+    request = read_input(data, options, limit)
+    if not request.function:
+        raise InvalidInput("Name the function to inspect. To inspect a graph, extract it first.")
     require_function(request)
     _allow_inlining(request.graph_def.library)
     unit, _ = read_unit(request, options)

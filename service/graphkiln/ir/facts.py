@@ -18,7 +18,7 @@ from graphkiln.specs import Shape, Spec
 Bounds = tuple[int, int]
 """Both ends are included."""
 
-_MOST_FEEDS_NAMED = 8
+MOST_FEEDS_NAMED = 8
 
 
 class Source(IntEnum):
@@ -144,7 +144,7 @@ def feeds_of(facts: Iterable[Facts]) -> tuple[str, ...]:
     named = [each.feeds for each in facts if each.feeds]
     if len(named) < 2:
         return named[0] if named else ()
-    return tuple(sorted({name for names in named for name in names})[:_MOST_FEEDS_NAMED])
+    return tuple(sorted({name for names in named for name in names})[:MOST_FEEDS_NAMED])
 
 
 def hull(first: Bounds | None, second: Bounds | None) -> Bounds | None:

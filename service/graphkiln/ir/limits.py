@@ -9,6 +9,11 @@ MAX_NODES = 2_000_000
 """Counted with each call replaced by its callee's nodes."""
 MAX_BYTES = 2**31 - 1
 """Counted in the same way. Protobuf cannot write more."""
+MAX_MEMBERS = 10_000
+"""Of an archive."""
+MOST_GROWTH = 100
+"""How many times its own size a packed file may expand to, once that is past the next limit."""
+FREE_GROWTH_BYTES = 64 << 20
 MAX_NESTING = 64
 """How deep calls, branches and loops may nest."""
 LONGEST_LIST = 100_000

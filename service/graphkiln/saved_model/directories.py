@@ -1,21 +1,35 @@
-"""Writes a model's directory, whole or not at all."""
+"""Finds a model's file, and writes its directory whole or not at all."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from graphkiln.errors import InvalidInput, quoted
+from graphkiln.errors import InvalidInput, listed, quoted
+from graphkiln.ir.serde.members import MODEL_FILES
 
-_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _FINGERPRINT = "fingerprint.pb"
 
 
 def model_file(directory: Path) -> Path:
-    for name in _MODEL_FILES:
-        if (directory / name).is_file():
-            return directory / name
-    raise InvalidInput(f"The directory {quoted(str(directory))} has no saved_model.pb.")
+    """Of the model in it, or else of the only one in its folders, such as a version's."""
+    if own := _own_file(directory):
+        return own
+    inner = sorted(filter(None, map(_own_file, directory.iterdir())))
+    if len(inner) > 1:
+        raise InvalidInput(
+            f"The directory {quoted(str(directory))} holds {len(inner)} SavedModels: "
+            f"{listed(quoted(each.parent.name) for each in inner)}. Name one of them."
+        )
+    if not inner:
+        raise InvalidInput(f"The directory {quoted(str(directory))} has no saved_model.pb.")
+    return inner[0]
+
+
+def _own_file(directory: Path) -> Path | None:
+    files = (directory / name for name in MODEL_FILES)
+    return next(filter(os.path.isfile, files), None)
 
 
 def check_output(source: Path, output: Path) -> None:
@@ -37,12 +51,12 @@ def write_model(source: Path, output: Path, model: bytes, added: Mapping[Path, b
         for path in source.iterdir():
             if path.is_dir():
                 shutil.copytree(path, staged / path.name)
-            elif path.name not in (*_MODEL_FILES, _FINGERPRINT):
+            elif path.name not in (*MODEL_FILES, _FINGERPRINT):
                 shutil.copy2(path, staged)
         for path, content in added.items():
             (staged / path).parent.mkdir(parents=True, exist_ok=True)
             (staged / path).write_bytes(content)
-        (staged / _MODEL_FILES[0]).write_bytes(model)
+        (staged / MODEL_FILES[0]).write_bytes(model)
         if (source / _FINGERPRINT).exists():
             # Imported late: TensorFlow takes seconds to load, which bad input need not wait.
             from graphkiln.tf_bridge.fingerprints import fingerprint_of

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from graphkiln.errors import InvalidInput
 from graphkiln.ir import protos
-from graphkiln.ir.serde.files import parse
+from graphkiln.ir.serde.formats import parse
 from graphkiln.options import Options
 from graphkiln.saved_model import library
 from graphkiln.saved_model.directories import check_output, model_file, write_model
@@ -22,7 +22,8 @@ def rewrite_saved_model(
     if executables is not None and options.form != "launch":
         raise InvalidInput("Only the form `launch` takes a target or batch sizes.")
     check_output(source, output)
-    model = parse(model_file(source).read_bytes(), "saved_model")
+    file = model_file(source)
+    model = parse(file.read_bytes(), "saved_model").message
     parts = []
     for meta_graph in model.meta_graphs:
         has_objects = meta_graph.HasField("object_graph_def")
@@ -33,5 +34,6 @@ def rewrite_saved_model(
             from graphkiln.tf_bridge.definitions import op_registry
 
             library.strip_defaults(meta_graph.graph_def, op_registry())
-    write_model(source, output, protos.serialize(model), executables.files() if executables else {})
+    added = executables.files() if executables else {}
+    write_model(file.parent, output, protos.serialize(model), added)
     return parts

@@ -77,4 +77,6 @@ def as_json(message: Message, indent: int | None = None) -> str:
     fields = json_format.MessageToDict(
         message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
     )
+    if isinstance(message, kiln_pb2.Compilation):
+        fields = {"warning": message.warning} | fields
     return json.dumps(fields, indent=indent) + "\n"

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from graphkiln.ir import limits
 from graphkiln.options import Options
 from graphkiln.service.routes import Route
 from graphkiln.store.digests import digest_of, key_of
@@ -23,11 +24,14 @@ class Submission:
     debug_info: bytes = b""
     hint: str = ""
     label: str = ""
+    max_input_bytes: int = field(default=limits.MAX_BYTES, kw_only=True)
 
     @property
     def rewriting(self) -> RewriteGraph:
         traces = digest_of(self.debug_info) if self.debug_info else ""
-        return RewriteGraph(self.input_digest, self.options, traces)
+        return RewriteGraph(
+            self.input_digest, self.options, traces, max_input_bytes=self.max_input_bytes
+        )
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import asyncio
 
 from google.protobuf.message import DecodeError, Message
 
-from graphkiln.errors import InvalidInput, KilnError
+from graphkiln.errors import InvalidInput, TooLarge
 from graphkiln.ir import protos
 from graphkiln.options import check_choice
 from graphkiln_client._shared.choices import BACKGROUND, FOREGROUND
@@ -15,12 +15,6 @@ MAX_HEAD_BYTES = 64 << 10
 """For a REST request's path, query and headers together."""
 _MOST_VALUES = 100_000
 _MOST_VALUES_BY_FIELD = {"passes": 256, "targets": 64}
-
-
-class TooLarge(KilnError):
-    """The input is past a stated limit on size."""
-
-    code = "OUT_OF_RANGE"
 
 
 def check_size(size: int, limit: int, what: str = "input") -> None:

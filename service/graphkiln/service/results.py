@@ -15,6 +15,7 @@ from graphkiln.options import TENSORFLOW
 from graphkiln.service import released_plans, status_records
 from graphkiln.service.plans import Plan
 from graphkiln.service.programs import Program, programs_of, wanted_executables
+from graphkiln.service.shortfall import shortfall
 from graphkiln.service.status_records import StatusRecord
 from graphkiln.store.store import Store
 from graphkiln.tasks import keys, records
@@ -43,6 +44,10 @@ def assemble(
         clusters[cluster].proofs.extend(each.proof for each in artifacts if each.HasField("proof"))
         if products.is_refuted:
             rewrite.failures.append(refutation(cluster, target, products))
+    if plan.fingerprints:
+        wanted = wanted_executables(programs_of(rewrite), list(plan.fingerprints))
+        failed = [pair for pair in wanted if pair not in found or found[pair].is_refuted]
+        rewrite.warning = shortfall(rewrite.report, failed)
     rewrite.seconds["executables"] = executable_seconds
     rewrite.id, rewrite.state = key, "succeeded"
     rewrite.toolchain.MergeFrom(Toolchain(**plan.toolchain))

@@ -1,9 +1,10 @@
 """The tasks that answer questions about one function."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from graphkiln.compiler.builds import Build
+from graphkiln.ir import limits
 from graphkiln.options import Options
 from graphkiln.store.store import Store
 from graphkiln.tasks import records
@@ -17,6 +18,8 @@ class _AboutAFunction(Task):
 
     input_digest: str
     options: Options
+    max_input_bytes: int = field(default=limits.MAX_BYTES, kw_only=True)
+    """For a packed input. It can refuse a result and not change one, so no key holds it."""
 
     def key_parts(self) -> dict[str, object]:
         return {"input": self.input_digest, "options": vars(self.options)}
@@ -47,7 +50,9 @@ class InspectFunction(_AboutAFunction):
 
         data = read_blob(store, self.input_digest)
         lowerings = records.StoredLowerings(store, self.build)
-        found = inspect_function(data, self.options, self.constants, self.stages, lowerings)
+        found = inspect_function(
+            data, self.options, self.constants, self.stages, lowerings, self.max_input_bytes
+        )
         for stage, content in found.ir.items():
             found.answer.artifacts.add(kind=stage, digest=store.put_blob(content))
         return found.answer.SerializeToString()
@@ -73,7 +78,10 @@ class ExtractFunction(_AboutAFunction):
         from graphkiln.inspection.extraction import extract_function
 
         found = extract_function(
-            read_blob(store, self.input_digest), self.options, self.function_name
+            read_blob(store, self.input_digest),
+            self.options,
+            self.function_name,
+            self.max_input_bytes,
         )
         return kiln_pb2.ExtractFunctionResponse(
             function=found.name,

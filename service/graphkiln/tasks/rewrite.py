@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from graphkiln.ir import limits
 from graphkiln.options import Options
 from graphkiln.store.digests import digest_of
 from graphkiln.store.store import Store
@@ -24,6 +25,8 @@ class RewriteGraph(Task):
     debug_info_digest: str = ""
     refuted: tuple[tuple[str, str], ...] = ()
     """The key of each cluster to leave on the host, and what was wrong with its executable."""
+    max_input_bytes: int = field(default=limits.MAX_BYTES, kw_only=True)
+    """For a packed input. It can refuse a result and not change one, so no key holds it."""
 
     @functools.cached_property
     def key(self) -> str:
@@ -44,7 +47,15 @@ class RewriteGraph(Task):
         data = read_blob(store, self.input_digest)
         debug_info = read_blob(store, self.debug_info_digest) if self.debug_info_digest else b""
         lowerings = records.StoredLowerings(store, self.build)
-        made = rewrite(data, self.options, lowerings, progress, debug_info, dict(self.refuted))
+        made = rewrite(
+            data,
+            self.options,
+            lowerings,
+            progress,
+            debug_info,
+            dict(self.refuted),
+            self.max_input_bytes,
+        )
 
         def put(blob: bytes | None) -> str:
             return "" if blob is None else store.put_blob(blob)

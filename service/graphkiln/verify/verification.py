@@ -46,10 +46,11 @@ def verify_rewrite(
         graph_defs = [function_call.calling_graph(each, function, options) for each in graph_defs]
         kept = asked = [function_call.CALL]
     else:
-        kept, asked = [*found.keep, *report.kept], [*found.fetches, *options.keep]
+        kept, asked = [*found.keep, *report.kept], [*found.fetches, *map(str.strip, options.keep)]
     original, rewrite = map(GraphIndex, graph_defs)
 
-    setup = find_setup(original, found.meta_graph, model_directory)
+    is_model = found.input_format == "saved_model"
+    setup = find_setup(original, found.meta_graph, model_directory if is_model else None)
     try:
         plan = make_plan(original, setup, found.feeds, [*found.fetches, *report.fetches], kept)
         reference = Subject(original, original, plan)

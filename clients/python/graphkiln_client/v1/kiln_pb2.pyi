@@ -41,8 +41,9 @@ class CompileOptions(google.protobuf.message.Message):
     EXECUTABLES_FIELD_NUMBER: builtins.int
     DEVICE_FIELD_NUMBER: builtins.int
     input_format: builtins.str
-    """What the input is. A graph may be binary, text or JSON. The choices are graph_def,
-    function_def, function_library, meta_graph, saved_model. The default is graph_def.
+    """What the input is; by default its content tells. It may be binary, text or JSON, and gzipped or
+    in a zip or a tar. The choices are graph_def, function_def, function_library, meta_graph,
+    saved_model.
     """
     form: builtins.str
     """How the rewritten graph calls its clusters. The choices are launch, lazy, functions, host-
@@ -74,11 +75,11 @@ class CompileOptions(google.protobuf.message.Message):
     """With a GPU target, where an op that names no device runs, such as /device:GPU:1."""
     @property
     def fetches(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """A tensor to compute. With none, every sink is kept."""
+        """A tensor to compute, or its key in a signature. With none, every sink is kept."""
 
     @property
     def feeds(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """An input, such as x or x:0=float32[8,32]."""
+        """An input or its key in a signature, such as x or x:0=float32[8,32]."""
 
     @property
     def keep(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -233,6 +234,7 @@ class Compilation(google.protobuf.message.Message):
     MISMATCH_FIELD_NUMBER: builtins.int
     CLAIM_FIELD_NUMBER: builtins.int
     CHANGED_PARTS_FIELD_NUMBER: builtins.int
+    WARNING_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Equal for identical requests to one toolchain."""
     state: builtins.str
@@ -251,6 +253,10 @@ class Compilation(google.protobuf.message.Message):
     """
     claim: builtins.str
     """Only in the answer to a background request: what withdraws that very request."""
+    warning: builtins.str
+    """Why executables that were asked for are lacking, and which feeds to give, in sentences for a
+    person. Empty if none is lacking. It comes first in JSON.
+    """
     @property
     def artifacts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Artifact]: ...
     @property
@@ -298,9 +304,10 @@ class Compilation(google.protobuf.message.Message):
         mismatch: builtins.str = ...,
         claim: builtins.str = ...,
         changed_parts: collections.abc.Iterable[builtins.str] | None = ...,
+        warning: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["error", b"error", "report", b"report", "toolchain", b"toolchain"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "cached", b"cached", "changed_parts", b"changed_parts", "claim", b"claim", "drawing_digest", b"drawing_digest", "error", b"error", "failures", b"failures", "graph_digest", b"graph_digest", "id", b"id", "mismatch", b"mismatch", "passes", b"passes", "report", b"report", "seconds", b"seconds", "stage", b"stage", "state", b"state", "toolchain", b"toolchain"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["artifacts", b"artifacts", "cached", b"cached", "changed_parts", b"changed_parts", "claim", b"claim", "drawing_digest", b"drawing_digest", "error", b"error", "failures", b"failures", "graph_digest", b"graph_digest", "id", b"id", "mismatch", b"mismatch", "passes", b"passes", "report", b"report", "seconds", b"seconds", "stage", b"stage", "state", b"state", "toolchain", b"toolchain", "warning", b"warning"]) -> None: ...
 
 global___Compilation = Compilation
 

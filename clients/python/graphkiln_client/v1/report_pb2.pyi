@@ -34,6 +34,11 @@ class Report(google.protobuf.message.Message):
     COMPILED_FLOPS_FIELD_NUMBER: builtins.int
     HOST_FLOPS_FIELD_NUMBER: builtins.int
     UNSIZED_OP_COUNT_FIELD_NUMBER: builtins.int
+    INPUT_FORMAT_FIELD_NUMBER: builtins.int
+    INPUTS_FIELD_NUMBER: builtins.int
+    OUTPUTS_FIELD_NUMBER: builtins.int
+    SIGNATURES_FIELD_NUMBER: builtins.int
+    SHAPE_CONFLICTS_FIELD_NUMBER: builtins.int
     compiled_op_count: builtins.int
     """How many of the submitted ops that do work are inside a cluster."""
     function: builtins.str
@@ -43,6 +48,8 @@ class Report(google.protobuf.message.Message):
     host_flops: builtins.float
     unsized_op_count: builtins.int
     """How many ops have shapes or trip counts that are not known, so that those estimates are too low."""
+    input_format: builtins.str
+    """What the input was read as, such as `saved_model`."""
     @property
     def clusters(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Cluster]: ...
     @property
@@ -65,6 +72,24 @@ class Report(google.protobuf.message.Message):
     def groups(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___HostGroup]:
         """The host ops by the user's source line and by reason, the costliest first."""
 
+    @property
+    def inputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Endpoint]:
+        """A function's arguments in order. For a graph, its feeds, then each other tensor whose shape a
+        cluster waits for.
+        """
+
+    @property
+    def outputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Endpoint]:
+        """A function's results, or a graph's fetches."""
+
+    @property
+    def signatures(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Signature]:
+        """Those that a SavedModel or a MetaGraphDef offers."""
+
+    @property
+    def shape_conflicts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ShapeConflict]:
+        """The first few ops that cannot run with the shapes that the request gave."""
+
     def __init__(
         self,
         *,
@@ -80,10 +105,119 @@ class Report(google.protobuf.message.Message):
         compiled_flops: builtins.float = ...,
         host_flops: builtins.float = ...,
         unsized_op_count: builtins.int = ...,
+        input_format: builtins.str = ...,
+        inputs: collections.abc.Iterable[global___Endpoint] | None = ...,
+        outputs: collections.abc.Iterable[global___Endpoint] | None = ...,
+        signatures: collections.abc.Iterable[global___Signature] | None = ...,
+        shape_conflicts: collections.abc.Iterable[global___ShapeConflict] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "compiled_flops", b"compiled_flops", "compiled_op_count", b"compiled_op_count", "control_edges", b"control_edges", "feeds", b"feeds", "fetches", b"fetches", "function", b"function", "groups", b"groups", "host_flops", b"host_flops", "host_ops", b"host_ops", "kept", b"kept", "unsized_op_count", b"unsized_op_count"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "compiled_flops", b"compiled_flops", "compiled_op_count", b"compiled_op_count", "control_edges", b"control_edges", "feeds", b"feeds", "fetches", b"fetches", "function", b"function", "groups", b"groups", "host_flops", b"host_flops", "host_ops", b"host_ops", "input_format", b"input_format", "inputs", b"inputs", "kept", b"kept", "outputs", b"outputs", "shape_conflicts", b"shape_conflicts", "signatures", b"signatures", "unsized_op_count", b"unsized_op_count"]) -> None: ...
 
 global___Report = Report
+
+@typing.final
+class Endpoint(google.protobuf.message.Message):
+    """A tensor that enters or leaves the graph."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    KEY_FIELD_NUMBER: builtins.int
+    SPEC_FIELD_NUMBER: builtins.int
+    DTYPE_FIELD_NUMBER: builtins.int
+    SHAPE_FIELD_NUMBER: builtins.int
+    UNKNOWN_RANK_FIELD_NUMBER: builtins.int
+    NEEDS_SHAPE_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """As `feeds` and `fetches` take it. For a function, the name of the argument or result."""
+    key: builtins.str
+    """Its key in a signature, if it has one."""
+    spec: builtins.str
+    """As far as it is known. The next three fields are its parts."""
+    dtype: builtins.str
+    """What a spec has before its shape, such as `float32` or `resource:float32`."""
+    unknown_rank: builtins.bool
+    needs_shape: builtins.bool
+    """For an input: a cluster has no executable until the request gives its whole shape."""
+    @property
+    def shape(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """-1 is an unknown size. Empty for a scalar and for an unknown rank."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        key: builtins.str = ...,
+        spec: builtins.str = ...,
+        dtype: builtins.str = ...,
+        shape: collections.abc.Iterable[builtins.int] | None = ...,
+        unknown_rank: builtins.bool = ...,
+        needs_shape: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dtype", b"dtype", "key", b"key", "name", b"name", "needs_shape", b"needs_shape", "shape", b"shape", "spec", b"spec", "unknown_rank", b"unknown_rank"]) -> None: ...
+
+global___Endpoint = Endpoint
+
+@typing.final
+class Signature(google.protobuf.message.Message):
+    """One of a model's signatures."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    SELECTED_FIELD_NUMBER: builtins.int
+    INPUTS_FIELD_NUMBER: builtins.int
+    OUTPUTS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    selected: builtins.bool
+    """Its tensors are among this request's feeds and fetches."""
+    @property
+    def inputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Endpoint]:
+        """As the signature declares them."""
+
+    @property
+    def outputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Endpoint]: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        selected: builtins.bool = ...,
+        inputs: collections.abc.Iterable[global___Endpoint] | None = ...,
+        outputs: collections.abc.Iterable[global___Endpoint] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["inputs", b"inputs", "name", b"name", "outputs", b"outputs", "selected", b"selected"]) -> None: ...
+
+global___Signature = Signature
+
+@typing.final
+class ShapeConflict(google.protobuf.message.Message):
+    """An op whose inputs' shapes do not fit together, so that it raises if it runs."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: builtins.int
+    OP_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    INPUTS_FIELD_NUMBER: builtins.int
+    node: builtins.str
+    op: builtins.str
+    reason: builtins.str
+    """In TensorFlow's words."""
+    @property
+    def inputs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The names of the report's inputs that it depends on, and whose shapes the request gave."""
+
+    def __init__(
+        self,
+        *,
+        node: builtins.str = ...,
+        op: builtins.str = ...,
+        reason: builtins.str = ...,
+        inputs: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["inputs", b"inputs", "node", b"node", "op", b"op", "reason", b"reason"]) -> None: ...
+
+global___ShapeConflict = ShapeConflict
 
 @typing.final
 class HostGroup(google.protobuf.message.Message):

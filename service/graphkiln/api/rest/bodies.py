@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator
 
 from fastapi import Request
 
-from graphkiln.errors import InvalidInput, quoted
-from graphkiln.service.request_checks import MAX_MESSAGE_BYTES, TooLarge, check_size
+from graphkiln.errors import InvalidInput, TooLarge, quoted
+from graphkiln.ir.limits import FREE_GROWTH_BYTES, MOST_GROWTH
+from graphkiln.service.request_checks import check_size
 
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS
 _PIECE_BYTES = 1 << 20
-_MOST_GROWTH = 100
 
 
 async def read_body(request: Request, limit: int) -> AsyncIterator[bytes]:
@@ -51,10 +51,10 @@ async def _decompressed(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
                 raise InvalidInput(f"The body's Content-Encoding is not gzip: {error}.") from None
             chunk = member.unused_data if member.eof else member.unconsumed_tail
             made += len(piece)
-            if made > max(MAX_MESSAGE_BYTES, _MOST_GROWTH * taken):
+            if made > max(FREE_GROWTH_BYTES, MOST_GROWTH * taken):
                 raise TooLarge(
-                    f"The body decompresses to over {_MOST_GROWTH} times its size, which is the "
-                    f"limit past {MAX_MESSAGE_BYTES:,} bytes. Send it without a Content-Encoding."
+                    f"The body decompresses to over {MOST_GROWTH} times its size, which is the "
+                    f"limit past {FREE_GROWTH_BYTES:,} bytes. Send it without a Content-Encoding."
                 )
             yield piece
             await asyncio.sleep(0)  # other requests get their turn

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from graphkiln import dtypes, specs
-from graphkiln.errors import InvalidInput, quoted, suggestion
+from graphkiln.errors import InvalidInput, listed, quoted, suggestion
 from graphkiln.ir import attrs, kinds, limits
 from graphkiln.ir.edits import drop_attrs
 from graphkiln.ir.graph import Graph, Node, Tensor
 from graphkiln.ir.serde.files import Input
 from graphkiln.ir.serde.importer import Importer, split_tensor_name
+from graphkiln.ir.serde.signature_defs import SignatureKeys, key_by_tensor
 from graphkiln.specs import Spec
 
 
@@ -22,21 +23,21 @@ class Selection:
 
 
 def select(graph: Graph, request: Input, importer: Importer) -> Selection:
-    by_name = {node.name: node for node in graph.nodes}
+    names = _Names(graph, request.keys, importer)
     for name, spec in request.feeds:
-        tensor = _tensor(name, "feed", by_name, importer)
+        tensor = names.tensor(name, "feed")
         earlier, spec = graph.feeds.get(tensor), _checked_spec(tensor, spec, graph)
         if earlier and spec and not specs.compatible(earlier.shape, spec.shape):
             raise InvalidInput(f"The feed {quoted(name)} is given twice: {earlier} and {spec}.")
         graph.feeds[tensor] = spec or earlier
-    kept = [_node(name.removeprefix("^"), "kept node", by_name) for name in request.keep]
+    kept = [names.node(name.removeprefix("^"), "kept node") for name in request.keep]
     fetches = []
     for name in request.fetches:
-        node = _node(name.removeprefix("^"), "fetch", by_name)
+        node = names.node(name.removeprefix("^"), "fetch")
         if name.startswith("^") or (name == node.name and node.registered and not node.dtypes):
             kept.append(node)
         else:
-            fetches.append(_tensor(name, "fetch", by_name, importer))
+            fetches.append(names.tensor(name, "fetch"))
     if not request.fetches:
         sinks = _sinks(graph)
         fetches = [tensor for node in sinks if not node.stateful for tensor in node.outputs]
@@ -57,25 +58,53 @@ def select(graph: Graph, request: Input, importer: Importer) -> Selection:
     )
 
 
-def _node(name: str, role: str, by_name: dict[str, Node]) -> Node:
-    node_name, _ = split_tensor_name(name)
-    if node_name not in by_name:
-        raise InvalidInput(
-            f"The {role} {quoted(name)} names no node of the graph."
-            + suggestion(node_name, by_name)
-        )
-    return by_name[node_name]
+class _Names:
+    """Finds what a request names, and says what the graph has if it finds nothing."""
+
+    def __init__(self, graph: Graph, keys: SignatureKeys, importer: Importer) -> None:
+        self._graph, self._keys, self._importer = graph, keys, importer
+        self._by_name = {node.name: node for node in graph.nodes}
+
+    def node(self, name: str, role: str) -> Node:
+        node_name, _ = split_tensor_name(name)
+        if node_name not in self._by_name:
+            keys = self._keys.inputs if role == "feed" else self._keys.outputs
+            raise InvalidInput(
+                f"The {role} {quoted(name)} names no node of the graph."
+                + suggestion(node_name, dict.fromkeys([*keys, *self._by_name]))
+                + (self._inputs() if role == "feed" else self._outputs())
+            )
+        return self._by_name[node_name]
+
+    def tensor(self, name: str, role: str) -> Tensor:
+        node, port = self.node(name, role), split_tensor_name(name)[1] or 0
+        if not node.registered:
+            self._importer.declare_output(node, port)
+        if port >= len(node.dtypes):
+            raise InvalidInput(
+                f"The {role} {quoted(name)} does not exist: {node} has {len(node.dtypes)} outputs."
+            )
+        return Tensor(node, port)
+
+    def _inputs(self) -> str:
+        fed = [node for node in self._graph.nodes if node.op in kinds.PLACEHOLDERS]
+        fed.sort(key=lambda node: bool(node.inputs))
+        names = _with_keys(key_by_tensor(self._keys.inputs), [Tensor(node).name for node in fed])
+        return f" Its inputs are {names}." if names else " It has no placeholders."
+
+    def _outputs(self) -> str:
+        keys = key_by_tensor(self._keys.outputs)
+        sinks = [] if keys else _sinks(self._graph)
+        sinks.sort(key=lambda node: node.stateful or not node.dtypes)
+        names = _with_keys(keys, [Tensor(n).name if n.dtypes else n.name for n in sinks])
+        return f" Its outputs are {names}." if names else ""
 
 
-def _tensor(name: str, role: str, by_name: dict[str, Node], importer: Importer) -> Tensor:
-    node, port = _node(name, role, by_name), split_tensor_name(name)[1] or 0
-    if not node.registered:
-        importer.declare_output(node, port)
-    if port >= len(node.dtypes):
-        raise InvalidInput(
-            f"The {role} {quoted(name)} does not exist: {node} has {len(node.dtypes)} outputs."
-        )
-    return Tensor(node, port)
+def _with_keys(keys: dict[str, str], others: list[str]) -> str:
+    return listed(
+        quoted(name) + (f" (key {quoted(keys[name])})" if name in keys else "")
+        for name in dict.fromkeys([*keys, *others])
+    )
 
 
 def _checked_spec(tensor: Tensor, spec: Spec | None, graph: Graph) -> Spec | None:
