@@ -111,7 +111,7 @@ def test_progress_is_shown_and_can_be_cancelled(page, server):
 
 def test_cancelling_says_when_queued_work_is_still_wanted(page, server):
     queued = {"id": "0" * 64, "state": "queued", "stage": ""}
-    page.route(f"**/compilations/{queued['id']}", lambda route: route.fulfill(json=queued))
+    page.route(f"**/compilations/{queued['id']}*", lambda route: route.fulfill(json=queued))
     page.goto(f"{server.http}/#{queued['id']}")
     page.get_by_role("button", name="Cancel").click()
     expect(page.get_by_text("the work goes on")).to_be_visible()
