@@ -22,7 +22,7 @@ from tests.trust.guarded import ADA
 OPTIONS = pb.CompileOptions(fetches=["z"], policy="all")
 fresh_sizes = itertools.count(333)
 """Sizes of `two_clusters` that no other test uses."""
-_PAUSE_SECONDS = 1
+_PAUSE_SECONDS = 3
 
 
 class Retryable(Exception):

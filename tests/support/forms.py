@@ -25,6 +25,8 @@ from tests.support.session_call import SessionCall
 
 MARK = "_xla_outside_compilation"
 FALLBACK = "lazy-fallback"
+_LARGEST_GRAPH = "tfnet_lstm_crf.meta"
+"""It takes a third of the matrix's time."""
 _FULL = int(os.environ.get("FULL_MATRIX", "0"))
 _OWN_OPS = {
     "launch": {"XlaLaunch"},
@@ -103,6 +105,8 @@ def matrix(subjects):
             variants = [Variant(first, seeds[0]), Variant(second, seeds[0] * (second == "launch"))]
             variants = variants[: 1 + index % 2]
         name = subject.id or subject.values[0]
+        if name == _LARGEST_GRAPH and not _FULL:
+            continue
         cells += [
             pytest.param(*subject.values, each, id=f"{name}-{each}", marks=subject.marks)
             for each in variants

@@ -64,7 +64,7 @@ class Model:
 def main():
     models, finishing = [], False
     while True:
-        if select.select([sys.stdin], [], [], 0.1)[0]:
+        if select.select([sys.stdin], [], [], 0.2)[0]:
             match sys.stdin.readline().split():
                 case ["begin", width]:
                     models.append(Model(int(width)))
