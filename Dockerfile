@@ -35,6 +35,8 @@ CMD ["serve"]
 
 FROM runtime AS cuda
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here, and tells the loader nothing.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib
 COPY --from=build-cuda /opt/graphkiln /opt/graphkiln
 
 FROM runtime AS cpu

@@ -16,8 +16,8 @@ x-cluster-tls: &cluster-tls
 
 x-part: &part
   image: graphkiln:cpu
-  pull_policy: build
-  build: { context: .., target: cpu }
+  # The scheduler, on which the others depend, builds it: builds of one tag clash.
+  pull_policy: never
   init: true
   restart: unless-stopped
   stop_grace_period: 130s
@@ -63,6 +63,8 @@ services:
 
   scheduler:
     <<: *part
+    pull_policy: build
+    build: { context: .., target: cpu }
     entrypoint: *at-own-address
     command: [scheduler]
     environment: *cluster-tls
@@ -82,8 +84,9 @@ services:
     <<: *worker
     profiles: [gpu]
     image: graphkiln:cuda
+    pull_policy: build
     build: { context: .., target: cuda }
-    command: [worker, --role, compile, --workers, "1"]
+    command: [worker, --role, compile, --gpus, required, --workers, "1"]
     deploy:
       resources:
         limits: { memory: 10G }

@@ -59,7 +59,7 @@ def compose_config(deployment):
 def compose_containers(deployment):
     config = compose_config(deployment)
     for name, service in config["services"].items():
-        if "build" not in service:
+        if not service["image"].startswith("graphkiln:"):
             continue
         variables = dict(service["environment"])
         if assigned := re.match(
@@ -70,7 +70,7 @@ def compose_containers(deployment):
         minutes, seconds = re.fullmatch(r"(\d+)m(\d+)s", service["stop_grace_period"]).groups()
         yield Container(
             name,
-            service["build"]["target"],
+            service["image"].removeprefix("graphkiln:"),
             service["command"],
             variables,
             {

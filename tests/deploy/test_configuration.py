@@ -13,12 +13,14 @@ import yaml
 from graphkiln.compiler.targets import TARGETS
 from graphkiln.settings import Settings, flag_of
 from tests.deploy.containers import (
+    DOCKERFILE,
     compose_config,
     compose_containers,
     kubernetes_containers,
     kubernetes_objects,
     kustomized,
 )
+from tests.deploy.replay import stages_of
 
 
 @pytest.fixture(scope="module", params=[compose_containers, kubernetes_containers])
@@ -84,6 +86,24 @@ def test_compose_publishes_on_loopback_and_mounts_what_exists(deployment):
     sources += [secret["file"] for secret in config["secrets"].values()]
     assert [source for source in sources if not Path(source).exists()] == []
     assert urlsplit(services["front"]["environment"]["AWS_ENDPOINT"]).hostname in services
+
+
+def test_compose_builds_each_image_once_and_before_its_users_start(deployment):
+    services = compose_config(deployment)["services"]
+    ours = {name: each for name, each in services.items() if each["image"].startswith("graphkiln:")}
+    for name, service in ours.items():
+        (builder,) = [n for n, e in ours.items() if "build" in e and e["image"] == service["image"]]
+        assert service["image"] == f"graphkiln:{ours[builder]['build']['target']}"
+        assert service["pull_policy"] == ("build" if name == builder else "never")
+        assert builder in (name, *service.get("depends_on", ()))
+
+
+def test_a_gpu_worker_looks_where_the_driver_is_mounted_and_needs_its_gpu(containers):
+    worker = containers["gpu-worker"]
+    assert worker.settings().gpus == "required"
+    image = stages_of(DOCKERFILE)[worker.target]
+    variables = " ".join(rest for kind, rest in image if kind == "ENV")
+    assert "/usr/local/nvidia/lib64" in re.search(r"LD_LIBRARY_PATH=(\S+)", variables)[1].split(":")
 
 
 def test_prometheus_scrapes_every_service_of_compose(deployment):

@@ -18,7 +18,7 @@ spec:
       containers:
         - name: graphkiln
           image: graphkiln:cuda
-          args: [worker, --role, compile, --gpu-memory, "0.9"]
+          args: [worker, --role, compile, --gpus, required, --gpu-memory, "0.9"]
           envFrom:
             - configMapRef: { name: fleet }
             - secretRef: { name: worker-store }

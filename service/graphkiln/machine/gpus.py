@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -18,7 +19,7 @@ from graphkiln.compiler.targets import (
 from graphkiln.errors import InvalidInput, quoted
 from graphkiln.machine.installations import Installation
 
-ALL, NONE = "all", "none"
+ALL, REQUIRED, NONE = "all", "required", "none"
 
 _log = logging.getLogger(__name__)
 
@@ -30,23 +31,50 @@ class InstalledGpu:
     target: str
     autotunes: bool = True
     """Whether jaxlib can use it. Otherwise only TensorFlow can."""
+    cuda_major: int | None = None
+    """Of the newest CUDA that its driver runs."""
+
+
+class _NoGpus(Exception):
+    """NVML shows none."""
+
+    def __init__(self, why: str, is_usual: bool = False) -> None:
+        super().__init__(why)
+        self.is_usual = is_usual
+        """On a machine that has none."""
 
 
 def find_devices(
     wanted: str = ALL, installations: Sequence[Installation] = ()
 ) -> list[InstalledGpu]:
-    """`wanted` is `all`, `none`, or a list in the form of CUDA_VISIBLE_DEVICES."""
+    """`wanted` is `all`, `required`, `none`, or a list in the form of CUDA_VISIBLE_DEVICES."""
     if wanted == NONE:
         return []
-    chosen = choose_devices(_installed_devices(), os.environ.get("CUDA_VISIBLE_DEVICES"), wanted)
-    usable = []
-    for device in chosen:
-        obstacle = _obstacle(device)
+    try:
+        installed = _installed_devices()
+    except _NoGpus as why:
+        if wanted != ALL:
+            raise InvalidInput(f"--gpus is {quoted(wanted)}, but {why}.") from None
+        if not why.is_usual or _has_device_files():
+            _log.warning("Not compiling on any GPU, since %s.", why)
+        return []
+    usable, faults = [], []
+    for device in choose_devices(installed, os.environ.get("CUDA_VISIBLE_DEVICES"), wanted):
+        if obstacle := _obstacle(device):
+            faults.append(f"the {device.name} {device.uuid}: {obstacle}")
         if obstacle and not any(each.has_cuda for each in installations):
-            _log.warning("Not compiling on the %s %s: %s.", device.name, device.uuid, obstacle)
+            _log.warning("Not compiling on %s.", faults[-1])
         else:
             usable.append(replace(device, autotunes=not obstacle))
+    if wanted == REQUIRED and not usable:
+        why_not = f"it cannot compile on {faults[0]}" if faults else "no GPU is visible"
+        raise InvalidInput(f"--gpus is {quoted(wanted)}, but {why_not}.")
     return usable
+
+
+def _has_device_files() -> bool:
+    """A device plugin adds the device's file even where the driver's libraries are not found."""
+    return any(Path("/dev").glob("nvidia[0-9]*"))
 
 
 def choose_devices(
@@ -61,7 +89,7 @@ def choose_devices(
             if (device := _named(installed, entry)) is None:
                 break
             devices.append(device)
-    if wanted != ALL:
+    if wanted not in (ALL, REQUIRED):
         devices = [_required(devices, entry) for entry in wanted.split(",")]
     return list(dict.fromkeys(devices))
 
@@ -70,7 +98,8 @@ def _required(devices: Sequence[InstalledGpu], entry: str) -> InstalledGpu:
     if (device := _named(devices, entry)) is None:
         listed = "".join(f", {index} ({each.uuid})" for index, each in enumerate(devices))
         raise InvalidInput(
-            f"There is no GPU {quoted(entry)} for --gpus; the choices are {ALL}, {NONE}{listed}."
+            f"There is no GPU {quoted(entry)} for --gpus; the choices are "
+            f"{REQUIRED}, {ALL}, {NONE}{listed}."
         )
     return device
 
@@ -91,35 +120,42 @@ def _obstacle(device: InstalledGpu) -> str:
         return f"{device.target} is not a target"
     missing = missing_packages(device.target)
     missing += [package for package in cuda().autotuning_packages if not installed_version(package)]
-    return f"that needs {', '.join(missing)}" if missing else ""
+    if missing:
+        return f"that needs {', '.join(missing)}"
+    if device.cuda_major is not None and device.cuda_major < cuda().major:
+        return (
+            f"its driver runs CUDA {device.cuda_major} at most, and the compiler installed is for "
+            f"CUDA {cuda().major}"
+        )
+    return ""
 
 
 def _installed_devices() -> list[InstalledGpu]:
     try:
         import pynvml
     except ImportError:
-        return []  # It comes with the `cuda` extra.
+        raise _NoGpus("nvidia-ml-py, of the `cuda` extra, is not installed", True) from None
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
-        if error.value not in (
-            pynvml.NVML_ERROR_LIBRARY_NOT_FOUND,
-            pynvml.NVML_ERROR_DRIVER_NOT_LOADED,
-        ):
-            _log.warning("Not compiling on any GPU, since NVML cannot start: %s.", error)
-        return []
+        if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+            why = "the driver's libnvidia-ml.so.1 is not on the library path (LD_LIBRARY_PATH)"
+            raise _NoGpus(why, is_usual=True) from None
+        is_usual = error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED
+        raise _NoGpus(f"NVML cannot start: {error}", is_usual) from None
     try:
         return [
             InstalledGpu(
                 pynvml.nvmlDeviceGetUUID(handle),
                 pynvml.nvmlDeviceGetName(handle),
                 "cuda:sm_{}{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(handle)),
+                # It asks libcuda, so a container's compatibility libraries count.
+                cuda_major=pynvml.nvmlSystemGetCudaDriverVersion() // 1000,
             )
             for handle in map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
         ]
     except pynvml.NVMLError as error:
-        _log.warning("Not compiling on any GPU, since NVML cannot list them: %s.", error)
-        return []
+        raise _NoGpus(f"NVML cannot list them: {error}") from None
     finally:
         pynvml.nvmlShutdown()
 
