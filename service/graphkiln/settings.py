@@ -120,7 +120,9 @@ class SlotSettings(ProcessSettings):
         description="A Python with another TensorFlow, whose jobs to build for too. Repeatable.",
     )
     gpus: str = Field(
-        ALL, description="The GPUs to compile on: all, none, or numbers or UUIDs with commas."
+        ALL,
+        description="The GPUs to compile on: all, none, numbers or UUIDs with commas, or "
+        "required, which is all but refuses to start with none.",
     )
     gpu_memory: float = Field(
         DEFAULT_GPU_MEMORY_FRACTION,
@@ -135,6 +137,10 @@ class SlotSettings(ProcessSettings):
     @property
     def place(self) -> Place:
         return Place(self.cache_dir, self.store)
+
+    @property
+    def place_for_tasks(self) -> Place:
+        return Place(self.cache_dir, self.store, for_tasks=True)
 
     @property
     def limits(self) -> Limits:
@@ -172,6 +178,9 @@ class Settings(SlotSettings):
         gt=0,
         le=MAX_INPUT_BYTES,
         description="The largest file accepted.",
+    )
+    upload_timeout: float = Field(
+        60, gt=0, description="Seconds after which an upload that has stalled is refused."
     )
     max_queue: int = Field(
         1000, ge=0, description="The tasks that may wait for a worker before new work is refused."

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ from graphkiln.service.executables import Executables
 from graphkiln.service.plans import Submission
 from graphkiln.service.prefetch import Hints
 from graphkiln.service.routes import plan_routes
+from graphkiln.settings import WorkerSettings
 from graphkiln.store import objects, sweeper
 from graphkiln.store.digests import digest_of
 from graphkiln.store.store import Place, Store, StoreUnavailable
@@ -27,6 +29,7 @@ from graphkiln.tasks import keys, records
 from graphkiln.workers.engine import Offer
 from graphkiln.workers.metrics import TaskMetrics
 from graphkiln_client.v1 import kiln_pb2 as pb
+from tests.fleet.relay import relay_to
 from tests.fleet.s3 import running_s3
 from tests.service.graphs import layer
 
@@ -248,19 +251,74 @@ def test_what_a_front_end_forges_never_becomes_a_result(new_front):
     asyncio.run(scenario())
 
 
-def test_the_sweep_bounds_all_tenants_together_and_spares_what_was_read(
+def test_the_sweep_takes_from_who_is_over_a_share_and_spares_what_was_read(
     s3, open_store, monkeypatch
 ):
     store = open_store(s3.environment, f"{s3.url}/swept")
-    views = [store.for_tenant(name) for name in ("a", "b", "c")]
-    digests = [view.put_blob(os.urandom(1000)) for view in views]
+    small, flood = store.for_tenant("small"), store.for_tenant("flood")
+    oldest = small.put_blob(os.urandom(1000))
+    digests = [flood.uploads.put_blob(os.urandom(1000)) for _ in range(3)]
     # A bucket's times are in whole seconds.
     time.sleep(1.1)
     monkeypatch.setattr(objects, "_SECONDS_BETWEEN_USE_LISTS", 0)
-    views[0].read_blob(digests[0])
-    assert sweeper.sweep(store.place, 1500, spare_since=0) == 3000
-    assert sweeper.sweep(store.place, 1500, spare_since=time.time() + 1) == 1000
-    assert list(map(Store.has_blob, views, digests)) == [True, False, False]
+    flood.read_blob(digests[0])
+    assert sweeper.sweep(store.place, 2500, spare_since=0) == 4000
+    assert sweeper.sweep(store.place, 2500, spare_since=time.time() + 1) == 2000
+    assert small.has_blob(oldest)
+    assert list(map(flood.has_input, digests)) == [True, False, False]
+
+
+@pytest.fixture
+def relay(s3, monkeypatch):
+    with relay_to(s3.endpoint) as running:
+        for name, value in (s3.environment | {"AWS_ENDPOINT": running.endpoint}).items():
+            monkeypatch.setenv(name, value)
+        yield running
+
+
+@pytest.mark.parametrize(
+    ("method", "pattern", "status", "left"),
+    [("GET", "last-uses", 503, 0), ("POST", r"\?delete", 501, 0), ("DELETE", "/first/", 403, 1)],
+    ids=["the uses cannot be read", "no bulk deletion", "one object cannot be deleted"],
+)
+def test_the_sweep_goes_on(s3, relay, tmp_path, tenant, method, pattern, status, left):
+    store = Store(Place(tmp_path, f"{s3.url}/{tenant}"))
+    for table in ("first", "second", "third"):
+        store.put_record(table, KEY, bytes(36))
+    assert sweeper.sweep(store.place, 1000, spare_since=0) == 300
+    relay.refuse = lambda m, path: status if m == method and re.search(pattern, path) else None
+    assert sweeper.sweep(store.place, 50, spare_since=time.time() + 1) == 100 * left
+    assert len(list(objects.Objects(store.place).list("second"))) == 0
+
+
+def test_the_last_uses_are_read_by_ranges(s3, relay, tmp_path, tenant, monkeypatch):
+    monkeypatch.setattr(objects, "RANGE_BYTES", 40)
+    store = Store(Place(tmp_path, f"{s3.url}/{tenant}"))
+    read, unread = store.put_blob(b"a" * 100), store.put_blob(b"b" * 100)
+    uses = json.dumps({f"blobs/{read[:2]}/{read}": time.time() + 10}).encode()
+    objects.Objects(store.place).put("sweeps/last-uses", uses)
+    assert sweeper.sweep(store.place, 50, spare_since=time.time() + 1) == 100
+    assert sum(path.endswith("last-uses") for method, path in relay.seen if method == "GET") == 3
+    assert (store.has_blob(read), store.has_blob(unread)) == (True, False)
+
+
+def test_a_tasks_write_outlasts_a_slowdown_that_fails_a_front_ends(s3, relay, tmp_path, tenant):
+    settings = WorkerSettings(cache_dir=tmp_path, store=s3.url)
+    front, task = Store(settings.place), Store(settings.place_for_tasks)
+    relay.refuse = lambda method, path: 503
+    with pytest.raises(StoreUnavailable):
+        front.uploads.put_blob(tenant.encode())
+    until = time.monotonic() + 3
+    relay.refuse = lambda method, path: 503 if time.monotonic() < until else None
+    assert front.read_blob(task.put_blob(tenant.encode())) == tenant.encode()
+
+
+@pytest.mark.parametrize("key", ["", "given"])
+def test_a_profile_that_would_be_ignored_is_reported(tmp_path, monkeypatch, caplog, key):
+    monkeypatch.setenv("AWS_PROFILE", "team")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", key)
+    Place(tmp_path, "s3://bucket").warn_of_an_ignored_profile()
+    assert ("AWS_PROFILE is ignored" in caplog.text) == (not key)
 
 
 def test_one_worker_sweeps_in_a_period(s3, open_store, monkeypatch):

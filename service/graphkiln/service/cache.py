@@ -4,17 +4,17 @@ import asyncio
 import contextlib
 import copy
 import math
-import time
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
-from typing import IO, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from cachetools import LRUCache
 
 from graphkiln.errors import KilnError, NotFound
 from graphkiln.service.results import Results
 from graphkiln.service.trimmer import Trimmer
-from graphkiln.store.store import Store, missing_blob, reporting_io_errors
+from graphkiln.store.spool import Spool
+from graphkiln.store.store import Store, missing_blob
 from graphkiln.tasks.task import Progress, Task
 from graphkiln.workers.engine import Engine, Offer
 from graphkiln.workers.metrics import TaskMetrics
@@ -22,7 +22,6 @@ from graphkiln.workers.queue_limit import QueueLimit, Ticket
 from graphkiln.workers.single_flight import SingleFlight
 
 _MOST_RECENT_BYTES = 32 << 20
-_LARGEST_REMEMBERED_UPLOAD = 4 << 20
 
 
 class Record(NamedTuple):
@@ -68,26 +67,23 @@ class Cache:
     @contextlib.asynccontextmanager
     async def writing(self) -> AsyncIterator[None]:
         """Nothing used inside this block is evicted during it. At its end the store is trimmed."""
-        started = time.time()
         written_before = self._trimmer.bytes_written
-        self._trimmer.writing_since.append(started)
-        try:
-            yield
-            if self._trimmer.bytes_written != written_before:
+        with self.store.sparing():
+            try:
+                yield
+                if self._trimmer.bytes_written != written_before:
+                    await self.trim()
+            except KilnError:
+                # The disk may be full.
                 await self.trim()
-        except KilnError:
-            # The disk may be full.
-            await self.trim()
-            raise
-        finally:
-            self._trimmer.writing_since.remove(started)
+                raise
 
     async def trim(self) -> None:
         if not self.in_fleet:
             await self._trimmer.trim()
 
-    async def upload(self, digest: str, file: IO[bytes], inline: bool = False) -> None:
-        """Stores a file that is open at its end.
+    async def upload(self, digest: str, file: Spool, inline: bool = False) -> None:
+        """Stores a scratch file.
 
         One that is `inline` is for this call alone. If it keeps coming, it is held in memory, and
         `require_input` stores it when a worker needs it.
@@ -96,13 +92,8 @@ class Cache:
             return
 
         def store() -> bytes | None:
-            with reporting_io_errors():
-                size = file.tell()
-                was_new = self.store.uploads.put_blob_file(digest, file)
-                if was_new or not inline or size > _LARGEST_REMEMBERED_UPLOAD:
-                    return None
-                file.seek(0)
-                return file.read()
+            was_new = self.store.uploads.put_blob_file(digest, file)
+            return file.content() if inline and not was_new else None
 
         async with self.writing():
             if content := await asyncio.to_thread(store):

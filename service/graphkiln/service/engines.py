@@ -25,7 +25,7 @@ def _fleet_engine(settings: Settings, metrics: TaskMetrics) -> Engine:
 def _local_engine(settings: Settings, metrics: TaskMetrics) -> Engine:
     return LocalEngine(
         settings.workers,
-        settings.place,
+        settings.place_for_tasks,
         settings.limits,
         metrics,
         targets=settings.target,

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import hashlib
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from dataclasses import replace
 
@@ -21,7 +20,7 @@ from graphkiln.options import (
     check_executables,
     check_layout,
 )
-from graphkiln.service import functions
+from graphkiln.service import functions, uploads
 from graphkiln.service.cache import Cache, Record
 from graphkiln.service.compilations import Compilations
 from graphkiln.service.engines import make_engine
@@ -30,17 +29,12 @@ from graphkiln.service.job_reports import JobMetrics, JobReports
 from graphkiln.service.messages import check_applicable, extras_from, options_from, targets_from
 from graphkiln.service.plans import LONGEST_LABEL, Submission, plan_of
 from graphkiln.service.prefetch import Hints
-from graphkiln.service.request_checks import (
-    check_counts,
-    check_debug_info,
-    check_size,
-    is_foreground,
-)
+from graphkiln.service.request_checks import check_counts, check_debug_info, is_foreground
 from graphkiln.service.routes import Mismatch, Route, offered_targets, plan_routes
 from graphkiln.settings import Settings
 from graphkiln.specs import Spec
 from graphkiln.store.digests import check_digest
-from graphkiln.store.store import Store, reporting_io_errors
+from graphkiln.store.store import Store
 from graphkiln.tasks import keys
 from graphkiln.tasks.inspect import ExtractFunction, InspectFunction
 from graphkiln.tasks.rewrite import PrintGraph
@@ -153,19 +147,14 @@ class Service:
             await service._hints.close()
         await self._shared.engine.close()
 
-    async def upload(self, chunks: AsyncIterable[bytes], inline: bool = False) -> str:
-        """Stores a blob and returns its digest. One that is `inline` is for the next call alone."""
-        hasher = hashlib.sha256()
-        size = 0
-        with self._cache.store.scratch_file() as file:
-            async for chunk in chunks:
-                size += len(chunk)
-                check_size(size, self.max_input_bytes)
-                hasher.update(chunk)
-                with reporting_io_errors():
-                    file.write(chunk)
-            await self._cache.upload(hasher.hexdigest(), file, inline)
-        return hasher.hexdigest()
+    async def upload(
+        self, chunks: AsyncIterable[bytes], inline: bool = False, expected_bytes: int | None = None
+    ) -> str:
+        """Stores a blob and returns its digest. One that is `inline` is for the next call alone.
+
+        With `expected_bytes`, a full disk can tell at once whether evicting would help.
+        """
+        return await uploads.receive(self._cache, self._settings, chunks, inline, expected_bytes)
 
     async def download(self, digest: str) -> tuple[int, AsyncIterator[bytes]]:
         """Returns a blob's size and its chunks."""

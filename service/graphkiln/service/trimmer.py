@@ -17,7 +17,6 @@ _log = logging.getLogger(__name__)
 
 class Trimmer:
     def __init__(self, store: Store, max_bytes: int, engine: Engine, metrics: TaskMetrics) -> None:
-        self.writing_since: list[float] = []
         self._store = store
         self._engine = engine
         self._max_bytes = max_bytes
@@ -31,8 +30,8 @@ class Trimmer:
 
     async def trim(self) -> None:
         if not self._store.place.url:
-            spare_since = min(self.writing_since, default=time.time())
-            await asyncio.to_thread(self._bound.enforce, self.bytes_written, spare_since)
+            spared_since = self._store.spared_since
+            await asyncio.to_thread(self._bound.enforce, self.bytes_written, spared_since)
             self._size.set(self._bound.size)
         elif time.monotonic() > self._next_sweep:
             self._next_sweep = time.monotonic() + _SECONDS_BETWEEN_SWEEP_CHECKS

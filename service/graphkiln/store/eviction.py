@@ -1,25 +1,23 @@
-"""Keeps the store's directory under a size, by deleting what was used longest ago."""
+"""Evicts from a store's directory: to keep it under a size, and to make room on a full disk."""
 
 import contextlib
+import math
 import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
 
-LOW_WATER = 0.9
+from graphkiln.store import scratch, shares
+from graphkiln.store.places import SCRATCH, owner_of
+from graphkiln.store.shares import LOW_WATER, Entry
+
 _LEAST_FREE_BYTES = 8 << 20
-_ABANDONED_AFTER_SECONDS = 3600
+_UNLOCKED_ABANDONED_AFTER_SECONDS = 600
 # The kernel stamps files by a clock that lags the one that Python reads.
 _CLOCK_SLACK_SECONDS = 0.05
-
-
-class _Entry(NamedTuple):
-    used: float
-    size: int
-    path: str
 
 
 def mark_used(path: str) -> None:
@@ -29,7 +27,7 @@ def mark_used(path: str) -> None:
 
 
 class SizeBound:
-    """Counts what is written, and scans the directory only when the count says that it is full."""
+    """Counts what is written, and scans the directory only when the count calls for it."""
 
     def __init__(self, root: Path, max_bytes: int) -> None:
         self._root = root
@@ -39,46 +37,109 @@ class SizeBound:
         self._written_at_scan = 0
         self.size = 0
 
-    def enforce(self, total_written: int, spare_since: float) -> None:
-        """Evicts if needed, except entries used since `spare_since`, which running work needs."""
+    def enforce(self, total_written: int, spared_since: Callable[[str], float]) -> None:
+        """Evicts if needed, except what an owner has used since its `spared_since`."""
         with self._lock:
-            self.size = (self._scanned_bytes or 0) + total_written - self._written_at_scan
-            if self._scanned_bytes is None or self.size > self._limit(self.size):
-                self.size = self._scanned_bytes = self._sweep(spare_since - _CLOCK_SLACK_SECONDS)
+            written = total_written - self._written_at_scan
+            self.size = (self._scanned_bytes or 0) + written
+            if (
+                self._scanned_bytes is None
+                or self.size > self._limit(self.size)
+                # Others may share the directory, and only a scan shows their writes.
+                or written > self._max_bytes * (1 - LOW_WATER)
+            ):
+                self.size = self._scanned_bytes = self._sweep(spared_since)
                 self._written_at_scan = total_written
 
-    def _limit(self, size: int) -> int:
+    def _limit(self, size: int) -> float:
         """On a disk that fills before the bound is reached, the cache makes room."""
         with contextlib.suppress(OSError):
-            free = shutil.disk_usage(self._root).free
-            return min(self._max_bytes, size + free - _LEAST_FREE_BYTES)
+            return min(self._max_bytes, _usable(size + shutil.disk_usage(self._root).free))
         return self._max_bytes
 
-    def _sweep(self, spare_since: float) -> int:
-        entries = sorted(self._scan())
-        size = sum(entry.size for entry in entries)
-        limit = self._limit(size)
-        if size <= limit:
-            return size
-        for entry in entries:
-            if size <= limit * LOW_WATER or entry.used >= spare_since:
-                break
-            with contextlib.suppress(OSError):
-                # It may have been used since the scan saw it.
-                if os.stat(entry.path).st_atime < spare_since:
-                    os.unlink(entry.path)
-                    size -= entry.size
-        return size
+    def _sweep(self, spared_since: Callable[[str], float]) -> int:
+        entries, pending, size = _scan(self._root)
+        chosen = shares.victims(
+            entries,
+            self._limit(size),
+            lambda owner: spared_since(owner) - _CLOCK_SLACK_SECONDS,
+            pending,
+        )
+        return size - _evict(chosen)
 
-    def _scan(self) -> Iterator[_Entry]:
-        abandoned_before = time.time() - _ABANDONED_AFTER_SECONDS
-        for directory, _, names in os.walk(self._root):
-            for name in names:
-                path = os.path.join(directory, name)
-                with contextlib.suppress(OSError):
-                    status = os.stat(path)
-                    # obstore writes to NAME#N and renames it; a killed writer leaves that behind.
-                    if "#" not in name:
-                        yield _Entry(status.st_atime, status.st_size, path)
-                    elif status.st_mtime < abandoned_before:
-                        os.unlink(path)
+
+def make_room(
+    root: Path,
+    owner: str,
+    needed: int,
+    spared_since: float,
+    *,
+    may_take: Callable[[int], bool] = lambda room: True,
+    trust_free: bool = True,
+) -> bool:
+    """For `owner` to write `needed` bytes more. Evicts nothing, and is false, if they cannot fit.
+
+    Only the writer's own running work is spared: another's must not hold more than its share.
+    `may_take` can refuse too, given the bytes that the cache holds and the disk has free.
+    """
+    entries, pending, size = _scan(root)
+    free = shutil.disk_usage(root).free if trust_free else 0
+    if needed <= free:
+        return True
+    if not may_take(size + free):
+        return False
+    pending[owner] += needed
+    chosen = shares.victims(
+        entries,
+        _usable(size + free),
+        lambda each: spared_since - _CLOCK_SLACK_SECONDS if each == owner else math.inf,
+        pending,
+    )
+    if free + sum(entry.size for entry in chosen) < needed:
+        return False
+    _evict(chosen)
+    return True
+
+
+def _usable(room: int) -> float:
+    return max(room - _LEAST_FREE_BYTES, room * LOW_WATER)
+
+
+def _evict(entries: Iterable[Entry]) -> int:
+    freed = 0
+    for entry in entries:
+        with contextlib.suppress(OSError):
+            # It may have been used since the scan saw it.
+            if os.stat(entry.path).st_atime <= entry.used:
+                os.unlink(entry.path)
+                freed += entry.size
+    return freed
+
+
+def _scan(root: Path) -> tuple[list[Entry], Counter[str], int]:
+    """The entries, what each owner is writing, and the size of it all.
+
+    It removes what killed writers have left.
+    """
+    entries: list[Entry] = []
+    pending: Counter[str] = Counter()
+    abandoned_before = time.time() - _UNLOCKED_ABANDONED_AFTER_SECONDS
+    for directory, _, names in os.walk(root):
+        inside = os.path.relpath(directory, root)
+        owner = owner_of(inside + "/")
+        for name in names:
+            path = os.path.join(directory, name)
+            with contextlib.suppress(OSError):
+                if inside == SCRATCH:
+                    scratch.remove_if_abandoned(path)
+                    pending[name.partition(scratch.MARK)[0]] += os.stat(path).st_size
+                    continue
+                status = os.stat(path)
+                if scratch.MARK not in name:
+                    entries.append(Entry(status.st_atime, status.st_size, path, owner))
+                # obstore writes to NAME#N and renames it, with no lock.
+                elif status.st_mtime < abandoned_before:
+                    os.unlink(path)
+                else:
+                    pending[owner] += status.st_size
+    return entries, pending, sum(entry.size for entry in entries) + pending.total()

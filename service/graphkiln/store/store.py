@@ -4,16 +4,17 @@ import contextlib
 import copy
 import hashlib
 import logging
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Self, TypeVar
+from typing import Self, TypeVar
 
 from graphkiln.errors import NotFound
 from graphkiln.store.digests import check_digest, digest_of, is_digest, timed_key
-from graphkiln.store.objects import UPLOADS, Objects, Stamp, StoreUnavailable, reporting_io_errors
-from graphkiln.store.places import Place, tenant_prefix
+from graphkiln.store.faults import StoreUnavailable
+from graphkiln.store.objects import RANGE_BYTES, Objects, Stamp
+from graphkiln.store.places import UPLOADS, Place, owner_of, tenant_prefix
+from graphkiln.store.spool import Spool
 
 __all__ = [
     "CHUNK_BYTES",
@@ -21,14 +22,12 @@ __all__ = [
     "Store",
     "StoreUnavailable",
     "missing_blob",
-    "reporting_io_errors",
 ]
 
 A = TypeVar("A")
 B = TypeVar("B")
 
 CHUNK_BYTES = 1 << 20
-_RANGE_BYTES = 4 * CHUNK_BYTES
 _BLOBS = "blobs"
 _CHECKSUM_BYTES = 64
 _MOST_REMEMBERED = 20_000
@@ -94,37 +93,38 @@ class Store:
         """Through any of its views."""
         return self._objects.bytes_written
 
+    def sparing(self) -> contextlib.AbstractContextManager[None]:
+        """What this tenant uses during the block is not evicted by this process during it."""
+        return self._objects.disk.sparing(owner_of(self._prefix))
+
+    def spared_since(self, owner: str) -> float:
+        return self._objects.disk.spared_since(owner)
+
     def put_blob(self, content: bytes) -> str:
         digest = digest_of(content)
-        if not self.has_blob(digest):
-            self._objects.put(self._path(_BLOBS, digest), content, len(content))
+        try:
+            is_there = self.has_blob(digest)
+        except StoreUnavailable:
+            if not self.place.for_tasks:
+                raise
+            is_there = False  # A task's write is tried for longer than this look.
+        if not is_there:
+            self._objects.put(self._path(_BLOBS, digest), content)
         return digest
 
-    def put_blob_file(self, digest: str, file: IO[bytes]) -> bool:
-        """Stores a file that is open at its end and has this digest. False if it was there."""
+    def put_blob_file(self, digest: str, file: Spool) -> bool:
+        """Stores a scratch file that has this digest. False if it was there."""
         if self.has_blob(digest):
             return False
-        with reporting_io_errors():
-            size = file.tell()
-            file.seek(0)
-            small = size <= _RANGE_BYTES
-            content = file.read() if small else iter(lambda: file.read(CHUNK_BYTES), b"")
-        self._objects.put(self._path(_BLOBS, digest), content, size)
+        whole = file.finish()
+        if isinstance(whole, bytes):
+            self._objects.put(self._path(_BLOBS, digest), whole)
+        else:
+            self._objects.put_draft(self._path(_BLOBS, digest), whole)
         return True
 
-    @contextlib.contextmanager
-    def scratch_file(self) -> Iterator[IO[bytes]]:
-        """A nameless file on the store's disk, since the system's own may be held in memory."""
-        # A small one needs no disk, and a large one reports the fault when it is written.
-        with contextlib.suppress(OSError):
-            self.place.make_root()
-        file = tempfile.SpooledTemporaryFile(8 * CHUNK_BYTES, dir=str(self.root))  # noqa: SIM115
-        try:
-            yield file
-        finally:
-            # On a full disk, closing tries the failed write again.
-            with contextlib.suppress(OSError):
-                file.close()
+    def scratch_file(self, expected_bytes: int | None = None) -> "contextlib.closing[Spool]":
+        return contextlib.closing(Spool(self._objects.disk, owner_of(self._prefix), expected_bytes))
 
     def read_blob(self, digest: str) -> bytes:
         """An upload will do, since the digest vouches for the bytes."""
@@ -132,7 +132,7 @@ class Store:
             path = part._path(_BLOBS, digest)
             if (meta := self._objects.head(path)) is None:
                 continue
-            content = b"".join(self._pieces(path, meta["size"]))
+            content = b"".join(self._objects.pieces(path, meta["size"]))
             if digest_of(content) == digest:
                 self._objects.mark_used(path)
                 return content
@@ -167,7 +167,7 @@ class Store:
 
     def put_record(self, table: str, key: str, value: bytes) -> None:
         stored = _checksum(key, value) + value
-        self._objects.put(self._path(table, key), stored, len(stored))
+        self._objects.put(self._path(table, key), stored)
 
     def get_record(self, table: str, key: str) -> bytes | None:
         path = self._path(table, key)
@@ -213,7 +213,7 @@ class Store:
         hasher = hashlib.sha256()
         milestones = []
         piece = b""
-        for piece in self._pieces(path, size):
+        for piece in self._objects.pieces(path, size):
             hasher.update(piece)
             milestones.append(hasher.digest())
         if hasher.hexdigest() != digest:
@@ -224,20 +224,15 @@ class Store:
         # Small uploads are many, and seldom checked twice.
         if size > CHUNK_BYTES or not path.startswith(UPLOADS):
             self._checked_etags[path] = etag
-        return _chunks([piece] if size <= _RANGE_BYTES else self._reread(path, size, milestones))
+        return _chunks([piece] if size <= RANGE_BYTES else self._reread(path, size, milestones))
 
     def _reread(self, path: str, size: int, milestones: list[bytes]) -> Iterator[bytes]:
         hasher = hashlib.sha256()
-        for piece, milestone in zip(self._pieces(path, size), milestones, strict=True):
+        for piece, milestone in zip(self._objects.pieces(path, size), milestones, strict=True):
             hasher.update(piece)
             if hasher.digest() != milestone:
                 raise StoreUnavailable("A blob was evicted or damaged while it was read.")
             yield piece
-
-    def _pieces(self, path: str, size: int) -> Iterator[bytes]:
-        # By ranges, so that one timeout suits every size, and as obstore streams a file slowly.
-        for start in range(0, size, _RANGE_BYTES):
-            yield self._objects.get_range(path, start, min(start + _RANGE_BYTES, size)) or b""
 
     def _discard(self, path: str) -> None:
         _log.warning("The cache entry %s is damaged.", path)

@@ -84,7 +84,7 @@ class _Member:
         self._resources = Resources(settings.store)
         self._engine = LocalEngine(
             settings.workers,
-            settings.place,
+            settings.place_for_tasks,
             settings.limits,
             metrics,
             targets=settings.target if "compile" in settings.role else None,
