@@ -5,6 +5,7 @@ import asyncio
 import click
 
 from graphkiln.cli.settings_flags import Flag, begin, flags_of, require_dask
+from graphkiln.machine.memory import return_freed_memory
 from graphkiln.settings import Settings
 
 
@@ -15,6 +16,7 @@ def serve(**flags: Flag) -> None:
     With --scheduler it is a fleet's front end, and runs no workers itself.
     Each option is also a variable: --http-port is GRAPHKILN_HTTP_PORT.
     """
+    return_freed_memory()
     # Imported here so that --help does not wait for FastAPI.
     from graphkiln.api import server
 
