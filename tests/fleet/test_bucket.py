@@ -29,8 +29,8 @@ from graphkiln.tasks import keys, records
 from graphkiln.workers.engine import Offer
 from graphkiln.workers.metrics import TaskMetrics
 from graphkiln_client.v1 import kiln_pb2 as pb
-from tests.fleet.relay import relay_to
 from tests.fleet.s3 import running_s3
+from tests.fleet.s3_relay import relay_to
 from tests.service.graphs import layer
 
 KEY = digest_of(b"key")

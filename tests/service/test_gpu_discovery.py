@@ -5,6 +5,7 @@ import pytest
 
 from graphkiln.errors import InvalidInput
 from graphkiln.machine import gpus
+from graphkiln.machine.installations import Installation
 
 
 @pytest.fixture
@@ -51,6 +52,13 @@ def test_a_driver_older_than_the_compiler_is_not_used(driver, caplog):
     assert f"runs CUDA {major - 1} at most" in caplog.text
     with pytest.raises(InvalidInput, match=f"runs CUDA {major - 1} at most"):
         gpus.find_devices("required")
+
+
+def test_a_gpu_that_only_tensorflow_can_use_is_kept_and_reported(driver, caplog):
+    driver(gpus.cuda().major * 1000 - 910)
+    (device,) = gpus.find_devices("required", [Installation("python", "2.22.0", has_cuda=True)])
+    assert not device.autotunes
+    assert "its driver runs CUDA" in caplog.text
 
 
 def test_a_required_gpu_has_to_be_visible(driver, monkeypatch):

@@ -58,14 +58,18 @@ def find_devices(
         if not why.is_usual or _has_device_files():
             _log.warning("Not compiling on any GPU, since %s.", why)
         return []
-    usable, faults = [], []
+    usable: list[InstalledGpu] = []
+    faults: list[str] = []
     for device in choose_devices(installed, os.environ.get("CUDA_VISIBLE_DEVICES"), wanted):
-        if obstacle := _obstacle(device):
-            faults.append(f"the {device.name} {device.uuid}: {obstacle}")
-        if obstacle and not any(each.has_cuda for each in installations):
-            _log.warning("Not compiling on %s.", faults[-1])
+        if not (obstacle := _obstacle(device)):
+            usable.append(device)
+            continue
+        faults.append(f"the {device.name} {device.uuid}: {obstacle}")
+        if any(each.has_cuda for each in installations):
+            _log.warning("Only TensorFlow's entries are built on %s.", faults[-1])
+            usable.append(replace(device, autotunes=False))
         else:
-            usable.append(replace(device, autotunes=not obstacle))
+            _log.warning("Not compiling on %s.", faults[-1])
     if wanted == REQUIRED and not usable:
         why_not = f"it cannot compile on {faults[0]}" if faults else "no GPU is visible"
         raise InvalidInput(f"--gpus is {quoted(wanted)}, but {why_not}.")
