@@ -3,6 +3,7 @@
 import gzip
 import pickle
 import random
+import re
 import tarfile
 import zipfile
 from functools import partial
@@ -82,6 +83,8 @@ FOREIGN = {
     r"\.tflite.*converted from": b"\x1c\0\0\0TFL3\x14\0\x80" + bytes(64),
     "ONNX.*SavedModel": b"\x08\x08\x12\x07pytorch\x3a\x06\x12\x04main\x42\x02\x10\x11",
     "LFS pointer.*git lfs pull": b"version https://git-lfs.github.com/spec/v1\nsize 12\n",
+    "fingerprint.pb": b"\x08\x05\x10\x06\x18\x07\x32\x02\x08\x01\x3a\x0242",
+    "keras_metadata.pb": b'\n\xa5\x13\x10\x01\x1a\x04root"\x14_tf_keras_sequential*',
     "PNG": b"\x89PNG\r\n\x1a\n" + bytes(64),
     "PDF": b"%PDF-1.7\n%\xe2\xe3\n",
     "pickle": pickle.dumps({"weights": [1.0]}),
@@ -96,7 +99,7 @@ def test_another_kind_of_file_is_named_with_what_to_send(words):
     for data, given in ((FOREIGN[words], "graph_def"), (gzip.compress(FOREIGN[words]), "")):
         with pytest.raises(InvalidInput, match=words) as refusal:
             read_upload(data, given)
-        assert "UTF-16" not in str(refusal.value)
+        assert not re.search("UTF-16|curl", str(refusal.value))
 
 
 @pytest.mark.parametrize("packer", ["zip", "tar gz", "tar xz"])
@@ -132,6 +135,12 @@ def test_growth_is_bounded(monkeypatch):
     for bomb in (gzip.compress(zeros), zipped({"a.pb": zeros}), tarred({"a.pb": zeros}, "gz")):
         with pytest.raises(TooLarge, match="100 times"):
             read_upload(bomb)
+
+
+def test_a_gzip_bomb_is_refused_by_its_start(monkeypatch):
+    monkeypatch.setattr(limits, "FREE_GROWTH_BYTES", 1 << 16)
+    with pytest.raises(TooLarge, match="100 times"):
+        read_upload(gzip.compress(bytes(1 << 20)) * 40 + b"never reached" * 100_000)
 
 
 def test_a_size_in_a_tars_header_is_refused_without_reading_that_far():

@@ -77,6 +77,7 @@ def _not_lowered(report: Report) -> Iterator[str]:
         blanks = {
             "?": "a size in place of each ?",
             "[...]": "all the sizes in place of ... (none for a scalar)",
+            "DTYPE": "the variable's dtype in place of DTYPE",
         }
         how = " and ".join(text for sign, text in blanks.items() if sign in "".join(specs))
         yield f"{lack}, because the shapes of inputs are not known."

@@ -112,10 +112,18 @@ def unpack(data: bytes, limit: int) -> Archive | bytes:
     if packing == "tar":
         return _tar(io.BytesIO(data), budget)
     with _reporting_damage(f"{packing} file"):
-        stream = _COMPRESSIONS[packing][1](io.BytesIO(data))
+        packed = io.BytesIO(data)
+        stream = _COMPRESSIONS[packing][1](packed)
         is_tar = packing_of(stream.read(tarfile.BLOCKSIZE)) == "tar"
         stream.seek(0)
-        return _tar(stream, budget) if is_tar else b"".join(_pieces(stream, budget))
+        if is_tar:
+            return _tar(stream, budget)
+        pieces = []
+        for piece in _pieces(stream, budget):
+            # No header tells the size, so a bomb is known by how little of it has been read.
+            Budget(packed.tell(), limit).check(stream.tell())
+            pieces.append(piece)
+        return b"".join(pieces)
 
 
 def _zip(data: bytes, budget: Budget) -> Archive:

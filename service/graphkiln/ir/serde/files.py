@@ -56,7 +56,7 @@ def read_input(data: bytes, options: Options, limit: int = limits.MAX_BYTES) -> 
         found.function = options.function or _outermost_function(graph_def.library)
         return found
     if not graph_def.node:
-        raise InvalidInput("The graph has no nodes. To compile one of its functions, name it.")
+        raise InvalidInput("The graph has no nodes. Name the function to take from its library.")
     found.feeds, found.meta_graph = options.feed_specs(), meta_graph
     found.fetches = [name.strip() for name in options.fetches]
     found.keep = [name.strip() for name in options.keep]

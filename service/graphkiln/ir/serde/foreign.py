@@ -11,12 +11,16 @@ from graphkiln.errors import InvalidInput
 from graphkiln.ir.serde.archives import Name, packing_of
 
 
+class ForeignFile(InvalidInput):
+    """The input is a known kind of file, and no graph."""
+
+
 class _Kind(NamedTuple):
     name: str
     advice: str
 
-    def refusal(self) -> InvalidInput:
-        return InvalidInput(f"The input is {self.name}, not a TensorFlow graph. {self.advice}")
+    def refusal(self) -> ForeignFile:
+        return ForeignFile(f"The input is {self.name}, not a TensorFlow graph. {self.advice}")
 
 
 _A_GRAPH = "Send a GraphDef, a MetaGraphDef, a function, or a SavedModel as a zip or a tar."
@@ -25,6 +29,7 @@ _EXPORT = (
 )
 _ITS_SOURCE = "Send the SavedModel or the GraphDef that it was converted from."
 _ITS_GRAPH = "Send the .meta file beside it, or the model exported as a SavedModel."
+_BESIDE = "Send the saved_model.pb beside it."
 _CONVERT = "Send the TensorFlow model that it came from, or convert it to a SavedModel."
 
 _KERAS = _Kind("a Keras model (.keras)", _EXPORT)
@@ -41,6 +46,7 @@ _BY_START = {
     rb"(?i)\s*<(!doctype html|html)": _Kind(
         "an HTML page", "If it was downloaded, fetch the raw file and not the page about it."
     ),
+    rb'\n.{2,10}root"._tf_keras_': _Kind("a SavedModel's keras_metadata.pb", _BESIDE),
     rb"model_checkpoint_path:": _CHECKPOINT,
     rb".{12,40}brain\.Event:": _Kind("a TensorBoard event file", _A_GRAPH),
     rb'\s*\{.*"(modelTopology|weightsManifest)"': _TFJS,
@@ -68,8 +74,11 @@ _START_BYTES = 4096
 _CHECKPOINT_INDEX_END = bytes.fromhex("57fb808b247547db")
 _MOST_FIELDS = 100
 _VARINT, _MESSAGE = 0, 2
-_ONNX_FIELDS = {(1, _VARINT), (7, _MESSAGE)}
-"""A ModelProto's ir_version and graph."""
+_BY_FIELDS = {
+    # A ModelProto's ir_version, graph and opset_import.
+    _Kind("an ONNX model", _CONVERT): {(1, _VARINT), (7, _MESSAGE), (8, _MESSAGE)},
+    _Kind("a SavedModel's fingerprint.pb", _BESIDE): {(number, _VARINT) for number in (1, 2, 3)},
+}
 
 
 def refuse_known(data: bytes) -> None:
@@ -81,8 +90,10 @@ def refuse_known(data: bytes) -> None:
             raise kind.refusal()
     if data.endswith(_CHECKPOINT_INDEX_END):
         raise _CHECKPOINT.refusal()
-    if _is_onnx(data):
-        raise _Kind("an ONNX model", _CONVERT).refusal()
+    fields = _first_fields(data)
+    for kind, needed in _BY_FIELDS.items():
+        if needed <= fields:
+            raise kind.refusal()
 
 
 def refuse_known_archive(names: Sequence[Name]) -> None:
@@ -91,10 +102,11 @@ def refuse_known_archive(names: Sequence[Name]) -> None:
             raise kind.refusal()
 
 
-def _is_onnx(data: bytes) -> bool:
+def _first_fields(data: bytes) -> set[tuple[int, int]]:
+    """Their numbers and wire types, if it is a protobuf message of any kind."""
     try:
         fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(data))
     except DecodeError:
-        return False
+        return set()
     first = (fields[index] for index in range(min(len(fields), _MOST_FIELDS)))
-    return {(each.field_number, each.wire_type) for each in first} >= _ONNX_FIELDS
+    return {(each.field_number, each.wire_type) for each in first}

@@ -6,6 +6,7 @@ from graphkiln.errors import InvalidInput
 from graphkiln.ir import limits
 from graphkiln.ir.protos import Message
 from graphkiln.ir.serde.archives import Archive, packing_of, shown, unpack
+from graphkiln.ir.serde.foreign import ForeignFile
 from graphkiln.ir.serde.formats import Parsed, parse
 from graphkiln.ir.serde.members import TRACES_FILE, graph_member
 
@@ -17,7 +18,8 @@ def read_upload(data: bytes, input_format: str = "", limit: int = limits.MAX_BYT
     try:
         return _read(data, input_format, limit)
     except InvalidInput as error:
-        if not data or any(each in data for each in _STRIPPED_BY_CURL):
+        is_whole = not data or any(each in data for each in _STRIPPED_BY_CURL)
+        if is_whole or isinstance(error, ForeignFile):
             raise
         raise InvalidInput(
             f"{str(error).removesuffix('.')}. It has no line breaks: `curl -d` strips them, so "
