@@ -67,11 +67,9 @@ def parse(data: bytes, input_format: str = "") -> Parsed:
             f"set the input format to {others}."
         )
     foreign.refuse_known(data)
-    if meant := input_format or _format_by_first_field(data):
-        raise InvalidInput(errors[meant])
-    raise InvalidInput(
-        f"{errors[first].removesuffix('.')}. Nor is it a SavedModel, a MetaGraphDef or a function."
-    )
+    if meant := _format_by_first_field(data):
+        raise InvalidInput(errors[input_format or meant])
+    raise InvalidInput(f"{errors[first].removesuffix('.')}. It is of no other input format either.")
 
 
 def _format_by_first_field(data: bytes) -> str:
