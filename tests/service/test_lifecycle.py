@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gzip
 import json
 import os
 import signal
@@ -235,3 +236,9 @@ def test_sigterm_lets_calls_finish_and_leaves_no_process(tmp_path):
         assert over_rest.result()["state"] == over_grpc.result().compilation.state == "succeeded"
         assert server.process.wait() == 0
     eventually(lambda: not any(map(is_alive, family)))
+
+
+@pytest.mark.parametrize("route", ["compilations", "inspections", "extractions"])
+def test_the_limit_on_size_holds_for_a_gzipped_file(server, route):
+    answer = server.rest.post(f"/v1/{route}", content=gzip.compress(bytes(3_000_001)))
+    assert (answer.status_code, "3,000,000 bytes" in answer.text) == (413, True)

@@ -47,6 +47,11 @@ def test_a_bomb_is_too_large(server):
     assert server.post(gzip.compress(bytes(1 << 20)) * 70).status_code == 413
 
 
+def test_a_function_is_inspected_with_no_format(server):
+    answer = server.rest.post("/v1/inspections", content=zipped({"step": counter_step()}))
+    assert answer.json()["function"] == "step"
+
+
 def test_the_commands_say_first_what_to_give(run, tmp_path):
     (file := tmp_path / "saved_model (1).pb").write_bytes(MODEL)
     for arguments in (("compile", file, "-o", tmp_path), ("explain", file)):

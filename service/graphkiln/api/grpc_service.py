@@ -194,7 +194,9 @@ async def _input_digest(
     request: pb.CompileRequest | pb.InspectFunctionRequest | pb.ExtractFunctionRequest,
 ) -> str:
     if request.HasField("content"):
-        return await service.upload(_whole(request.content), inline=True)
+        return await service.upload(
+            _whole(request.content), inline=True, expected_bytes=len(request.content)
+        )
     if not request.HasField("digest"):
         raise InvalidInput("The request has no input: set `content` or `digest`.")
     return request.digest

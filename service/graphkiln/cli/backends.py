@@ -152,7 +152,7 @@ class _InProcess:
 
     async def _upload(self, source: Path | bytes) -> str:
         check_size(_size(source), self._service.max_input_bytes)
-        return await self._service.upload(in_thread(_chunks(source)))
+        return await self._service.upload(in_thread(_chunks(source)), expected_bytes=_size(source))
 
     async def _read_blob(self, digest: str) -> bytes:
         _, chunks = await self._service.download(digest)

@@ -183,7 +183,15 @@ class Service:
         routes, mismatch = self._routes(options.executables, options.targets, job or kiln_pb2.Job())
         if mismatch:
             options = replace(options, executables=NO_EXECUTABLES)
-        submission = Submission(input_digest, options, routes, debug_info, hint, label)
+        submission = Submission(
+            input_digest,
+            options,
+            routes,
+            debug_info,
+            hint,
+            label,
+            max_input_bytes=self.max_input_bytes,
+        )
         # Its first task would be refused only after the caller had been told that all is well.
         if background and await self._is_new(submission):
             self._cache.queue.check_room(self._cache.tenant, foreground)
@@ -256,10 +264,6 @@ class Service:
         check_counts(request)
         options = options_from(request.options, self.target_names)
         check_applicable(options, INSPECT)
-        if not options.wants_function:
-            raise InvalidInput(
-                "Name the function to inspect. To inspect a graph, extract it first."
-            )
         if len(options.targets) > 1:
             raise InvalidInput("A function is inspected for one target at a time.")
         for stage in request.stages:
@@ -270,6 +274,7 @@ class Service:
             replace(options, policy="all"),
             tuple(sorted(request.constants)),
             tuple(stage for stage in STAGES if stage in request.stages),
+            max_input_bytes=self.max_input_bytes,
         )
         routes, _ = self._routes(JAXLIB, options.targets, kiln_pb2.Job())
         return await functions.inspect(self._cache, task, routes)
@@ -282,7 +287,10 @@ class Service:
         # Nothing is compiled, so the default target need not be on offer.
         options = options_from(request.options, TARGETS)
         check_applicable(options, EXTRACT)
-        record = await self._run(ExtractFunction(input_digest, options, request.name))
+        task = ExtractFunction(
+            input_digest, options, request.name, max_input_bytes=self.max_input_bytes
+        )
+        record = await self._run(task)
         answer = kiln_pb2.ExtractFunctionResponse.FromString(record.value)
         answer.cached = record.cached
         return answer

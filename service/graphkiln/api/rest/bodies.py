@@ -28,6 +28,12 @@ async def read_body(request: Request, limit: int) -> AsyncIterator[bytes]:
         yield chunk
 
 
+def declared_size(request: Request) -> int | None:
+    """Of what `read_body` will give, if the headers tell."""
+    length = request.headers.get("content-length")
+    return None if length is None or "content-encoding" in request.headers else int(length)
+
+
 async def _limited(chunks: AsyncIterator[bytes], limit: int, what: str) -> AsyncIterator[bytes]:
     size = 0
     async for chunk in chunks:

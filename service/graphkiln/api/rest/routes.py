@@ -10,7 +10,7 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from graphkiln.api.calls import Calls
-from graphkiln.api.rest.bodies import read_body
+from graphkiln.api.rest.bodies import declared_size, read_body
 from graphkiln.api.rest.openapi import PROBLEM, RETRY, json_content
 from graphkiln.api.rest.queries import CompileQuery, ExtractQuery, GraphQuery, InspectQuery
 from graphkiln.api.rest.rendering import JsonRenderer
@@ -186,7 +186,8 @@ def _priority(request: Request) -> str:
 
 async def _upload(request: Request) -> str:
     service = service_of(request)
-    return await service.upload(read_body(request, service.max_input_bytes), inline=True)
+    chunks = read_body(request, service.max_input_bytes)
+    return await service.upload(chunks, inline=True, expected_bytes=declared_size(request))
 
 
 async def _graph(request: Request, digest: str, query: GraphQuery) -> Response:

@@ -22,6 +22,8 @@ _CONFIG = {
     "distributed.admin.system-monitor.interval": "5s",
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.scheduler.active-memory-manager.start": False,
+    # Each connection keeps its latest messages, and a task may carry large constants.
+    "distributed.admin.low-level-log-length": 10,
     "distributed.diagnostics.nvml": False,
     "distributed.diagnostics.computations.max-history": 0,
 }
