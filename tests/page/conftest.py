@@ -25,7 +25,7 @@ def refusals():
 @pytest.fixture
 def page(chromium, refusals):
     """Fails its test on an error in the console, and on a request to any other origin."""
-    with chromium.new_context(viewport={"width": 1440, "height": 900}) as context:
+    with chromium.new_context(viewport={"width": 1280, "height": 720}) as context:
         context.set_default_timeout(_PATIENCE_MILLISECONDS)
         page = context.new_page()
         messages, requests = [], []
