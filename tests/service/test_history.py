@@ -28,24 +28,28 @@ def test_the_newest_come_first_with_their_labels_and_counts(server):
     server.stub.Compile(pb.CompileRequest(content=unique(layer(3)), options=options, label="job"))
     job, bad, good = listed(server)[:3]
     assert (job["label"], bad["label"], bad["state"]) == ("job", "bad.pb", "failed")
+    assert "not a" in bad["error"]["message"]
     assert began <= good.pop("start_time") <= bad["start_time"] <= time.time()
     assert good == {
         **{"id": made["id"], "state": "succeeded", "label": "<b>é</b>"},
         **{"cluster_count": 2, "compiled_op_count": 5, "host_op_count": 2},
+        **{"executable_count": 2, "options": "cpu; fetches z; policy all"},
     }
     over_grpc = server.stub.ListCompilations(pb.ListCompilationsRequest()).compilations
     assert [each.id for each in over_grpc] == [each["id"] for each in listed(server)]
 
 
-def test_a_label_is_bounded_and_no_part_of_the_key_and_a_hit_writes_nothing(server):
+def test_a_label_is_bounded_and_no_part_of_the_key_and_only_a_new_one_lists_a_hit(server):
     graph = unique(layer(3))
     assert "256 characters" in server.post(graph, label="x" * 257).json()["detail"]
     server.compile(graph, **Y, label="x" * 256)
     log = server.cache_dir / "v1/uploads" / records.HISTORY
     before = set(log.rglob("*"))
-    assert server.compile(graph, **Y, label="again")["cached"]
+    assert server.compile(graph, **Y)["cached"]
     assert set(log.rglob("*")) == before
-    assert listed(server)[0]["label"] == "x" * 256
+    server.compile(unique(layer(3)), **Y)
+    assert server.compile(graph, **Y, label="again")["cached"]
+    assert listed(server)[0]["label"] == "again"
 
 
 def test_a_list_delays_no_eviction_and_leaves_out_what_was_evicted(server):

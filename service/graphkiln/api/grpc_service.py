@@ -53,6 +53,12 @@ class Servicer(KilnServicer):
             compilation = await service.compilations.get(request.id)
             return pb.GetCompilationResponse(compilation=compilation)
 
+    async def DescribeCompilation(
+        self, request: pb.DescribeCompilationRequest, context: _Context
+    ) -> pb.DescribeCompilationResponse:
+        async with _serving(self._calls, "DescribeCompilation", context) as service:
+            return await service.details.describe(request.id)
+
     async def ListCompilations(
         self, request: pb.ListCompilationsRequest, context: _Context
     ) -> pb.ListCompilationsResponse:

@@ -8,15 +8,17 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
 from graphkiln.errors import InvalidInput, JobError, KilnError, NotFound, quoted
-from graphkiln.service import status_records
+from graphkiln.options import JAXLIB
+from graphkiln.service import status_records, submissions
 from graphkiln.service.cache import Cache
 from graphkiln.service.claims import post_withdrawal
 from graphkiln.service.executables import Executables
-from graphkiln.service.history import History
+from graphkiln.service.history import MOST_LISTED, History
 from graphkiln.service.in_flight import InFlight
+from graphkiln.service.messages import options_in_short
 from graphkiln.service.misses import changed_parts
 from graphkiln.service.plans import LONGEST_LABEL, Plan, Submission, plan_of
 from graphkiln.service.prefetch import Hints
@@ -29,6 +31,8 @@ from graphkiln_client.v1.kiln_pb2 import Compilation, CompilationSummary, ListCo
 
 _MOST_FAILURES_KEPT = 1000
 _POLL_SECONDS = 0.5
+_SECONDS_BETWEEN_LISTINGS = 10
+"""Of one request's hits, so that a stream of them costs few writes."""
 _MOST_LOOKUPS_FOR_LISTS = 4
 """At a time, so that lists leave the store's threads to other calls."""
 
@@ -42,6 +46,8 @@ class Compilations:
         self._cache = cache
         self._results = cache.results
         self._history = History(cache.store)
+        self._listed: TTLCache[str, str] = TTLCache(MOST_LISTED, _SECONDS_BETWEEN_LISTINGS)
+        """The label of each id that was listed just now."""
         self._listing = asyncio.Semaphore(_MOST_LOOKUPS_FOR_LISTS)
         self._lookups = cache.metrics.cache_lookups
         self._seconds_saved = cache.metrics.compile_seconds_saved
@@ -71,6 +77,11 @@ class Compilations:
                 self._failed.pop(key, None)
                 self._executables.improve(stored, submission.routes, submission.options.artifacts)
                 self._hints.remember(submission.hint, stored.compilation)
+                # A person's file is listed each time, but not the same step of a thousand jobs.
+                is_a_file = submission.label and submission.options.executables == JAXLIB
+                if is_a_file and self._listed.get(key) != submission.label:
+                    async with self._cache.writing():
+                        await self._list(key, submission)
                 return stored.compilation
             await self._cache.require_input(submission.input_digest)
         # Asked again, because an identical request may have begun during the lookups.
@@ -96,7 +107,6 @@ class Compilations:
         return found
 
     async def latest(self) -> ListCompilationsResponse:
-        """Those that took work. A hit adds nothing, since that would cost it a write."""
         summaries = await asyncio.gather(*map(self._summary, await self._history.latest()))
         return ListCompilationsResponse(compilations=[each for each in summaries if each])
 
@@ -111,7 +121,19 @@ class Compilations:
             cluster_count=len(found.report.clusters),
             compiled_op_count=found.report.compiled_op_count,
             host_op_count=len(found.report.host_ops),
+            options=entry.options,
+            executable_count=sum(each.kind in ("executable", "entry") for each in found.artifacts),
+            error=found.error if found.HasField("error") else None,
         )
+
+    async def _list(self, key: str, submission: Submission) -> None:
+        """A compilation goes ahead even if the store cannot take this."""
+        options = submission.options
+        self._listed[key] = submission.label
+        with contextlib.suppress(StoreUnavailable):
+            await asyncio.to_thread(submissions.write, self._cache.store, submission)
+        label = submission.label or options.function[:LONGEST_LABEL]
+        await self._history.add(key, label, options_in_short(options))
 
     async def _find(
         self, key: str, look_up: Callable[[str], Awaitable[Compilation | None]]
@@ -186,10 +208,10 @@ class Compilations:
         return running if running is not None and running.shared.joinable else None
 
     async def _make(self, submission: Submission, running: InFlight) -> Compilation:
-        options, store, key = submission.options, self._cache.store, running.status.id
+        store, key = self._cache.store, running.status.id
         async with self._cache.writing():
             await running.store_status(running.status)
-            await self._history.add(key, submission.label or options.function[:LONGEST_LABEL])
+            await self._list(key, submission)
             running.began = True
             running.announced.set()
 
@@ -202,7 +224,7 @@ class Compilations:
             await running.store_status_if_possible(result)
             if submission.debug_info and not result.failures:
                 # The worker also stored a report with no stacks, for whoever sends none.
-                bare = plan_of(replace(submission, debug_info=b""))
+                bare = plan_of(submission.without_stacks)
                 with contextlib.suppress(KilnError):
                     await asyncio.to_thread(status_records.write, store, bare, result)
             return result

@@ -51,9 +51,7 @@ async def inspect(
     ticket = Ticket()
 
     async def stage(name: str) -> Record:
-        made_for = routes[0].machine.fingerprint if name in OPTIMIZED else ""
-        making = MakeStage(digests["stablehlo"], name, routes[0].target, made_for)
-        return await cache.run(making, ticket, routes[0].ahead)
+        return await make_stage(cache, digests["stablehlo"], name, routes[0], ticket)
 
     async with cache.writing():
         record = await cache.run(task, ticket)
@@ -67,6 +65,14 @@ async def inspect(
     answer.cached = all(each.cached for each in (record, *made))
     answer.toolchain.CopyFrom(keys.toolchain())
     return answer
+
+
+async def make_stage(
+    cache: Cache, stablehlo_digest: str, stage: str, route: Route, ticket: Ticket
+) -> Record:
+    made_for = route.machine.fingerprint if stage in OPTIMIZED else ""
+    task = MakeStage(stablehlo_digest, stage, route.target, made_for)
+    return await cache.run(task, ticket, route.ahead)
 
 
 def _artifacts(

@@ -1,6 +1,6 @@
 """A tenant's latest compilations: a short log in the store, to which every front end adds.
 
-An entry holds only an id, a label and a time. How that compilation stands is looked up by its id.
+An entry holds only what was asked, and when. How that compilation stands is looked up by its id.
 """
 
 import asyncio
@@ -28,9 +28,11 @@ class History:
         self._uploads = store.uploads.peeking()
         self._additions = itertools.count()
 
-    async def add(self, compilation_id: str, label: str) -> None:
+    async def add(self, compilation_id: str, label: str, options: str = "") -> None:
         """A compilation goes ahead even if it cannot be listed."""
-        entry = CompilationSummary(id=compilation_id, label=label, start_time=time.time())
+        entry = CompilationSummary(
+            id=compilation_id, label=label, options=options, start_time=time.time()
+        )
         try:
             await asyncio.to_thread(self._write, entry)
         except StoreUnavailable as error:

@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, Counter
 
 from graphkiln.errors import InvalidInput
 from graphkiln.options import check_choice
+from graphkiln.service import submissions
 from graphkiln.service.cache import Cache
 from graphkiln.service.request_checks import check_counts
 from graphkiln.store.digests import check_digest, key_of
@@ -17,6 +18,8 @@ from graphkiln_client._shared.choices import CALL_WAYS, ROUTES
 from graphkiln_client.v1 import kiln_pb2
 
 _LARGEST_FIGURE = 1e12
+_LONGEST_MACHINE = 200
+_MOST_MACHINES_SHOWN = 50
 
 
 class JobMetrics:
@@ -54,6 +57,18 @@ class JobReports:
                 answer.verdict.CopyFrom(kiln_pb2.Verdict.FromString(stored))
         return answer
 
+    async def verdicts_on(self, bare_id: str) -> list[kiln_pb2.Verdict]:
+        def read() -> list[bytes | None]:
+            table = _timings_of(bare_id)
+            found = self._uploads.record_keys(table, since=0)[:_MOST_MACHINES_SHOWN]
+            return self._uploads.map(lambda key: self._uploads.get_record(table, key), found)
+
+        verdicts = []
+        for stored in filter(None, await asyncio.to_thread(read)):
+            with contextlib.suppress(DecodeError):
+                verdicts.append(kiln_pb2.Verdict.FromString(stored))
+        return sorted(verdicts, key=lambda each: each.machine)
+
     async def take(self, report: kiln_pb2.ReportStepsRequest) -> None:
         _check(report)
         if current := [each for each in report.verdicts if each.build == keys.build_key()]:
@@ -69,6 +84,15 @@ class JobReports:
     def _write(self, verdict: kiln_pb2.Verdict) -> None:
         for key in filter(None, (verdict.key, verdict.hint)):
             self._uploads.put_record(records.VERDICTS, _key(key), verdict.SerializeToString())
+        for each in verdict.compilation_ids:
+            if timed := submissions.read(self._cache.store, each):
+                table = _timings_of(timed.bare_id)
+                self._uploads.put_record(table, verdict.key, verdict.SerializeToString())
+
+
+def _timings_of(bare_id: str) -> str:
+    check_digest(bare_id)
+    return f"{records.TIMINGS}/{bare_id}"
 
 
 def _key(key: str) -> str:
@@ -83,8 +107,10 @@ def _check(report: kiln_pb2.ReportStepsRequest) -> None:
     for way in report.calls:
         check_choice("way", way, CALL_WAYS)
     for verdict in report.verdicts:
-        for digest in (verdict.key, *filter(None, [verdict.hint])):
+        for digest in (verdict.key, *filter(None, [verdict.hint]), *verdict.compilation_ids):
             check_digest(digest)
+        if len(verdict.machine) > _LONGEST_MACHINE:
+            raise InvalidInput(f"A verdict's machine is longer than {_LONGEST_MACHINE} characters.")
         for route in (verdict.route, *verdict.step_seconds):
             check_choice("route", route, ROUTES)
         if verdict.route not in verdict.step_seconds or 0 in verdict.step_seconds.values():

@@ -16,6 +16,7 @@ from graphkiln.pass_list import FORMS, PASSES, steps_of
 from graphkiln.service.request_checks import check_counts
 from graphkiln_client.v1 import kiln_pb2
 
+_LONGEST_SHORT_OPTION = 120
 _CUDA_TARGET = re.compile("cuda:sm_[0-9]{2,3}")
 
 
@@ -59,6 +60,21 @@ def options_message(options: Options) -> kiln_pb2.CompileOptions:
     fields = dataclasses.asdict(options)
     fields["targets"] = options.targets or [NO_TARGET]
     return kiln_pb2.CompileOptions(**fields)
+
+
+def options_in_short(options: Options) -> str:
+    """The targets, and then what differs from the defaults."""
+    parts = [" ".join(options.targets) or "no target"]
+    for each in dataclasses.fields(options):
+        value = getattr(options, each.name)
+        if each.name != "targets" and value != each.default:
+            shown = " ".join(value) if isinstance(value, tuple) else str(value)
+            parts.append(f"{each.name} {_clipped(shown, _LONGEST_SHORT_OPTION)}")
+    return "; ".join(parts)
+
+
+def _clipped(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"
 
 
 def listed_passes() -> kiln_pb2.ListPassesResponse:

@@ -1,7 +1,7 @@
 """One checked compile request, and the plan by which its result is found in the store."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphkiln.ir import limits
@@ -25,6 +25,10 @@ class Submission:
     hint: str = ""
     label: str = ""
     max_input_bytes: int = field(default=limits.MAX_BYTES, kw_only=True)
+
+    @property
+    def without_stacks(self) -> "Submission":
+        return replace(self, debug_info=b"")
 
     @property
     def rewriting(self) -> RewriteGraph:

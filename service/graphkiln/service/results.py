@@ -78,6 +78,8 @@ class Result:
     found: Found
     lacking: list[tuple[str, str]]
     """The clusters and targets that have no executable."""
+    refuted: Mapping[str, str]
+    """The clusters that its rewrite left on the host, as RewriteGraph takes them."""
     made_in_seconds: float
     read_from: Store
     read_at: float = field(default_factory=time.monotonic)
@@ -168,7 +170,8 @@ def _stored_result(store: Store, key: str, record: StatusRecord) -> Result | Non
             waited = record.status.seconds.get("executables", 0.0)
             compilation = assemble(rewrite, key, plan, found, waited)
             compilation.cached = True
-            return Result(compilation, found, [e for e in wanted if e not in found], seconds, store)
+            lacking = [each for each in wanted if each not in found]
+            return Result(compilation, found, lacking, refuted, seconds, store)
     return None
 
 

@@ -23,6 +23,7 @@ from graphkiln.options import (
 from graphkiln.service import functions, uploads
 from graphkiln.service.cache import Cache, Record
 from graphkiln.service.compilations import Compilations
+from graphkiln.service.details import Details
 from graphkiln.service.engines import make_engine
 from graphkiln.service.executables import Executables
 from graphkiln.service.job_reports import JobMetrics, JobReports
@@ -76,6 +77,7 @@ class Service:
     """
 
     def __init__(self, settings: Settings, tenant: str = "", shared: _Shared | None = None) -> None:
+        self.tenant = tenant
         self._settings = settings
         self._shared = shared or _Shared(settings)
         self.max_input_bytes: int = settings.max_input_size
@@ -88,6 +90,9 @@ class Service:
         self._hints = Hints(self._cache)
         self.compilations = Compilations(self._cache, self.executables, self._hints)
         self.job_reports = JobReports(self._cache, self._shared.job_metrics)
+        self.details = Details(
+            self._cache, self.compilations, self.job_reports, self.max_input_bytes
+        )
         self._unattended: set[asyncio.Task[kiln_pb2.SpecializeResponse]] = set()
         self._shared.services[tenant] = self
 
@@ -194,7 +199,7 @@ class Service:
         )
         # Its first task would be refused only after the caller had been told that all is well.
         if background and await self._is_new(submission):
-            self._cache.queue.check_room(self._cache.tenant, foreground)
+            self._cache.queue.check_room(self.tenant, foreground)
         compilation = await self.compilations.submit(submission, background, foreground)
         if mismatch:
             compilation = copy.deepcopy(compilation)  # Other requests share it.

@@ -71,6 +71,7 @@ class _Assembly:
             compilation.toolchain.build,
             sum(compilation.seconds.values()),
             compilation.cached,
+            compilation_ids=[compilation.id],
             needs_optimizer=has_host_work or "uncompiled" in ways.values(),
             sizes=_fed_sizes(self._functions[request.MAIN], report) if way == "launch" else (),
             choosers=self._choosers,

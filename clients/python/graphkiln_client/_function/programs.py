@@ -52,6 +52,7 @@ class Rewritten:
     choosers: Sequence[Chooser] = ()
     local_compiles: Sequence[Callable[[], None]] = ()
     """Of the clusters that have no entry, which would otherwise hold up their first step."""
+    compilation_ids: Sequence[str] = ()
 
     @classmethod
     def joining(cls, functions: Functions, parts: Sequence[Self]) -> Self:
@@ -64,6 +65,7 @@ class Rewritten:
             all(each.was_cached for each in parts),
             choosers=[chooser for each in parts for chooser in each.choosers],
             local_compiles=[compile for each in parts for compile in each.local_compiles],
+            compilation_ids=[name for each in parts for name in each.compilation_ids],
         )
 
     def program(self, trace: Trace, sequences: Sequences | None) -> Program:

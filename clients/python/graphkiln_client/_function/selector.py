@@ -40,6 +40,7 @@ class Selector:
         self._traced = traced
         self._programs = {PLAIN: plain}
         self._verdict = kiln_pb2.Verdict()
+        self._compilation_ids: set[str] = set()
         self._errand: Errand[_Fetched] | None = None
         self._race: Race | None = None
         self._settled: Program | None = None
@@ -97,6 +98,7 @@ class Selector:
         if self._traced.conduct.is_timed:
             verdict = self._service.client.verdict(question.key) or verdict
             verdict.key, verdict.hint = question.key, self.subject.hint
+            verdict.machine = question.machine
         route = verdict.route or COMPILED
         return _Fetched(route, None if route == PLAIN else self._load(question, route), verdict)
 
@@ -108,6 +110,7 @@ class Selector:
         rewritten = question.rewrite(route)
         if rewritten is None:
             return None
+        self._compilation_ids.update(rewritten.compilation_ids)
         self.standing.add_compile(rewritten.compile_seconds, rewritten.was_cached)
         return rewritten.program(self.subject.trace, self._programs[PLAIN].sequences)
 
@@ -171,6 +174,7 @@ class Selector:
     def _conclude(self, winner: str, step_seconds: dict[str, float]) -> None:
         self._verdict.route = winner
         self._verdict.step_seconds.update(step_seconds)
+        self._verdict.compilation_ids[:] = sorted(self._compilation_ids)
         self._service.client.publish(kiln_pb2.Verdict.FromString(self._verdict.SerializeToString()))
         self._follow_verdict("this job measured it to be the fastest")
 

@@ -17,6 +17,7 @@ from graphkiln_client._function.programs import Rewritten
 from graphkiln_client._function.service import Service
 from graphkiln_client._runtime import function_defs
 from graphkiln_client._shared import xla_flags
+from graphkiln_client._shared.wording import count
 from graphkiln_client.v1 import report_pb2
 
 _CONVOLUTIONS = {"Conv", "Conv2D", "Conv3D", "DepthwiseConv2dNative"}
@@ -28,6 +29,8 @@ class Question(NamedTuple):
     """Of its verdict: the program and the type of machine."""
     rewrite: Callable[[str], Rewritten | None]
     """Takes a route, and gives None if nothing is worth compiling."""
+    machine: str
+    """In words."""
 
 
 class Subject(Protocol):
@@ -78,7 +81,9 @@ class Call:
             _background.note_hit()
             return assembly.assemble(service, compilation, signature, self._placement, self.ledger)
 
-        return Question(_digest(content, options.SerializeToString(), machine), rewrite)
+        return Question(
+            _digest(content, options.SerializeToString(), machine), rewrite, _in_words(signature)
+        )
 
     def convolves(self) -> bool:
         functions = (each.cached_definition for each in (self.trace, *self.trace.children))
@@ -106,8 +111,9 @@ class Enclosing:
             compiled = {number: each for number, each in parts.items() if each is not None}
             return self._around(compiled) if compiled else None
 
+        machine = next((each.machine for each in questions.values()), "")
         keys = [each.key for each in questions.values()]
-        return Question(_digest(repr((keys, specs, ops)).encode()), rewrite)
+        return Question(_digest(repr((keys, specs, ops)).encode()), rewrite, machine)
 
     def convolves(self) -> bool:
         return any(each.convolves() for each in self._calls.values())
@@ -134,7 +140,7 @@ def _machine(signature: request.Signature, service: Service) -> bytes:
     threads = tf.config.threading
     parts = (
         signature.device.job().SerializeToString(deterministic=True),
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        _cores(),
         (threads.get_intra_op_parallelism_threads(), threads.get_inter_op_parallelism_threads()),
         (tf.config.optimizer.get_jit(), tf.config.optimizer.get_experimental_options()),
         xla_flags.parse(xla_flags.text_of("TF_XLA_FLAGS")).get("tf_xla_auto_jit"),
@@ -142,6 +148,20 @@ def _machine(signature: request.Signature, service: Service) -> bytes:
         service.wants_entries(signature.device),
     )
     return repr(parts).encode()
+
+
+def _in_words(signature: request.Signature) -> str:
+    device = signature.device
+    parts = (
+        device.job().card or device.target,
+        count(_cores(), "core"),
+        f"TensorFlow {tf.__version__}",
+    )
+    return ", ".join(filter(None, parts))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _digest(*parts: bytes) -> str:

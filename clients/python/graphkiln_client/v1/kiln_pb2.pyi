@@ -344,6 +344,24 @@ class PassRun(google.protobuf.message.Message):
 global___PassRun = PassRun
 
 @typing.final
+class PassRuns(google.protobuf.message.Message):
+    """A compilation's passes, each with its graphs."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PASSES_FIELD_NUMBER: builtins.int
+    @property
+    def passes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PassRun]: ...
+    def __init__(
+        self,
+        *,
+        passes: collections.abc.Iterable[global___PassRun] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["passes", b"passes"]) -> None: ...
+
+global___PassRuns = PassRuns
+
+@typing.final
 class Artifact(google.protobuf.message.Message):
     """A blob made for one cluster."""
 
@@ -695,6 +713,8 @@ class Verdict(google.protobuf.message.Message):
     ROUTE_FIELD_NUMBER: builtins.int
     STEP_SECONDS_FIELD_NUMBER: builtins.int
     BUILD_FIELD_NUMBER: builtins.int
+    COMPILATION_IDS_FIELD_NUMBER: builtins.int
+    MACHINE_FIELD_NUMBER: builtins.int
     key: builtins.str
     """A digest of the program and the machine, which the job makes."""
     hint: builtins.str
@@ -703,9 +723,15 @@ class Verdict(google.protobuf.message.Message):
     """`plain`, `compiled` or `host-convolutions`."""
     build: builtins.str
     """Of the toolchain that compiled the program. A verdict holds only for that one."""
+    machine: builtins.str
+    """The type of machine, in a few words for a person."""
     @property
     def step_seconds(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
         """By route, the median time of a step."""
+
+    @property
+    def compilation_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The compilations that were timed, whose descriptions then show it."""
 
     def __init__(
         self,
@@ -715,8 +741,10 @@ class Verdict(google.protobuf.message.Message):
         route: builtins.str = ...,
         step_seconds: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
         build: builtins.str = ...,
+        compilation_ids: collections.abc.Iterable[builtins.str] | None = ...,
+        machine: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["build", b"build", "hint", b"hint", "key", b"key", "route", b"route", "step_seconds", b"step_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["build", b"build", "compilation_ids", b"compilation_ids", "hint", b"hint", "key", b"key", "machine", b"machine", "route", b"route", "step_seconds", b"step_seconds"]) -> None: ...
 
 global___Verdict = Verdict
 
@@ -952,6 +980,56 @@ class GetCompilationResponse(google.protobuf.message.Message):
 global___GetCompilationResponse = GetCompilationResponse
 
 @typing.final
+class DescribeCompilationRequest(google.protobuf.message.Message):
+    """Names the compilation to describe."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    id: builtins.str
+    def __init__(
+        self,
+        *,
+        id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["id", b"id"]) -> None: ...
+
+global___DescribeCompilationRequest = DescribeCompilationRequest
+
+@typing.final
+class DescribeCompilationResponse(google.protobuf.message.Message):
+    """The answer to DescribeCompilation. It is empty once the request has been evicted."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LABEL_FIELD_NUMBER: builtins.int
+    INPUT_DIGEST_FIELD_NUMBER: builtins.int
+    OPTIONS_FIELD_NUMBER: builtins.int
+    VERDICTS_FIELD_NUMBER: builtins.int
+    label: builtins.str
+    """The latest that the request was sent with."""
+    input_digest: builtins.str
+    """Compile takes it as `digest`, to compile the same input with other options."""
+    @property
+    def options(self) -> global___CompileOptions: ...
+    @property
+    def verdicts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Verdict]:
+        """One for each type of machine on which a job has timed it."""
+
+    def __init__(
+        self,
+        *,
+        label: builtins.str = ...,
+        input_digest: builtins.str = ...,
+        options: global___CompileOptions | None = ...,
+        verdicts: collections.abc.Iterable[global___Verdict] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["options", b"options"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["input_digest", b"input_digest", "label", b"label", "options", b"options", "verdicts", b"verdicts"]) -> None: ...
+
+global___DescribeCompilationResponse = DescribeCompilationResponse
+
+@typing.final
 class ListCompilationsRequest(google.protobuf.message.Message):
     """Asks for the latest compilations."""
 
@@ -994,16 +1072,26 @@ class CompilationSummary(google.protobuf.message.Message):
     CLUSTER_COUNT_FIELD_NUMBER: builtins.int
     COMPILED_OP_COUNT_FIELD_NUMBER: builtins.int
     HOST_OP_COUNT_FIELD_NUMBER: builtins.int
+    OPTIONS_FIELD_NUMBER: builtins.int
+    EXECUTABLE_COUNT_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
     id: builtins.str
     """As in Compilation."""
     state: builtins.str
     label: builtins.str
     """The request's label, or else its function's name, if it has one."""
     start_time: builtins.float
-    """When its work began, in seconds since 1970."""
+    """When it was last sent, in seconds since 1970."""
     cluster_count: builtins.int
     compiled_op_count: builtins.int
     host_op_count: builtins.int
+    options: builtins.str
+    """Its targets, and its other options that differ from their defaults, in short for a person."""
+    executable_count: builtins.int
+    @property
+    def error(self) -> global___Error:
+        """As in Compilation."""
+
     def __init__(
         self,
         *,
@@ -1014,8 +1102,12 @@ class CompilationSummary(google.protobuf.message.Message):
         cluster_count: builtins.int = ...,
         compiled_op_count: builtins.int = ...,
         host_op_count: builtins.int = ...,
+        options: builtins.str = ...,
+        executable_count: builtins.int = ...,
+        error: global___Error | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cluster_count", b"cluster_count", "compiled_op_count", b"compiled_op_count", "host_op_count", b"host_op_count", "id", b"id", "label", b"label", "start_time", b"start_time", "state", b"state"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["error", b"error"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cluster_count", b"cluster_count", "compiled_op_count", b"compiled_op_count", "error", b"error", "executable_count", b"executable_count", "host_op_count", b"host_op_count", "id", b"id", "label", b"label", "options", b"options", "start_time", b"start_time", "state", b"state"]) -> None: ...
 
 global___CompilationSummary = CompilationSummary
 

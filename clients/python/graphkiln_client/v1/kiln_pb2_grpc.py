@@ -28,6 +28,11 @@ class KilnStub(object):
                 request_serializer=graphkiln_dot_v1_dot_kiln__pb2.GetCompilationRequest.SerializeToString,
                 response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.GetCompilationResponse.FromString,
                 )
+        self.DescribeCompilation = channel.unary_unary(
+                '/graphkiln.v1.Kiln/DescribeCompilation',
+                request_serializer=graphkiln_dot_v1_dot_kiln__pb2.DescribeCompilationRequest.SerializeToString,
+                response_deserializer=graphkiln_dot_v1_dot_kiln__pb2.DescribeCompilationResponse.FromString,
+                )
         self.ListCompilations = channel.unary_unary(
                 '/graphkiln.v1.Kiln/ListCompilations',
                 request_serializer=graphkiln_dot_v1_dot_kiln__pb2.ListCompilationsRequest.SerializeToString,
@@ -111,6 +116,13 @@ class KilnServicer(object):
 
     def GetCompilation(self, request, context):
         """Returns a compilation as it is now. On NOT_FOUND, submit it again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeCompilation(self, request, context):
+        """Returns what a compilation was asked with, and the step times that jobs measured with it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -222,6 +234,11 @@ def add_KilnServicer_to_server(servicer, server):
                     request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.GetCompilationRequest.FromString,
                     response_serializer=graphkiln_dot_v1_dot_kiln__pb2.GetCompilationResponse.SerializeToString,
             ),
+            'DescribeCompilation': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeCompilation,
+                    request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.DescribeCompilationRequest.FromString,
+                    response_serializer=graphkiln_dot_v1_dot_kiln__pb2.DescribeCompilationResponse.SerializeToString,
+            ),
             'ListCompilations': grpc.unary_unary_rpc_method_handler(
                     servicer.ListCompilations,
                     request_deserializer=graphkiln_dot_v1_dot_kiln__pb2.ListCompilationsRequest.FromString,
@@ -332,6 +349,23 @@ class Kiln(object):
         return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/GetCompilation',
             graphkiln_dot_v1_dot_kiln__pb2.GetCompilationRequest.SerializeToString,
             graphkiln_dot_v1_dot_kiln__pb2.GetCompilationResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DescribeCompilation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/graphkiln.v1.Kiln/DescribeCompilation',
+            graphkiln_dot_v1_dot_kiln__pb2.DescribeCompilationRequest.SerializeToString,
+            graphkiln_dot_v1_dot_kiln__pb2.DescribeCompilationResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

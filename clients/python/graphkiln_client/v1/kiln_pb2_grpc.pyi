@@ -40,6 +40,12 @@ class KilnStub:
     ]
     """Returns a compilation as it is now. On NOT_FOUND, submit it again."""
 
+    DescribeCompilation: grpc.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.DescribeCompilationRequest,
+        graphkiln_client.v1.kiln_pb2.DescribeCompilationResponse,
+    ]
+    """Returns what a compilation was asked with, and the step times that jobs measured with it."""
+
     ListCompilations: grpc.UnaryUnaryMultiCallable[
         graphkiln_client.v1.kiln_pb2.ListCompilationsRequest,
         graphkiln_client.v1.kiln_pb2.ListCompilationsResponse,
@@ -140,6 +146,12 @@ class KilnAsyncStub:
         graphkiln_client.v1.kiln_pb2.GetCompilationResponse,
     ]
     """Returns a compilation as it is now. On NOT_FOUND, submit it again."""
+
+    DescribeCompilation: grpc.aio.UnaryUnaryMultiCallable[
+        graphkiln_client.v1.kiln_pb2.DescribeCompilationRequest,
+        graphkiln_client.v1.kiln_pb2.DescribeCompilationResponse,
+    ]
+    """Returns what a compilation was asked with, and the step times that jobs measured with it."""
 
     ListCompilations: grpc.aio.UnaryUnaryMultiCallable[
         graphkiln_client.v1.kiln_pb2.ListCompilationsRequest,
@@ -245,6 +257,14 @@ class KilnServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[graphkiln_client.v1.kiln_pb2.GetCompilationResponse, collections.abc.Awaitable[graphkiln_client.v1.kiln_pb2.GetCompilationResponse]]:
         """Returns a compilation as it is now. On NOT_FOUND, submit it again."""
+
+    @abc.abstractmethod
+    def DescribeCompilation(
+        self,
+        request: graphkiln_client.v1.kiln_pb2.DescribeCompilationRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[graphkiln_client.v1.kiln_pb2.DescribeCompilationResponse, collections.abc.Awaitable[graphkiln_client.v1.kiln_pb2.DescribeCompilationResponse]]:
+        """Returns what a compilation was asked with, and the step times that jobs measured with it."""
 
     @abc.abstractmethod
     def ListCompilations(

@@ -9,7 +9,7 @@ from starlette.datastructures import QueryParams
 
 from graphkiln.errors import InvalidInput, quoted, suggestion
 from graphkiln.inspection.stages import STAGES
-from graphkiln.options import COMPILE, EXTRACT, INSPECT, OPTIONS, Options, options_of
+from graphkiln.options import COMPILE, EXTRACT, INSPECT, OPTIONS, Option, Options, options_of
 from graphkiln_client.v1 import kiln_pb2
 
 
@@ -60,6 +60,12 @@ class _OptionsQuery(_Query):
         return kiln_pb2.CompileOptions(**{name: getattr(self, name) for name in given})
 
 
+def _choices_schema(option: Option) -> dict[str, Any] | None:
+    """Only for /docs to offer. Options checks them, with a better message."""
+    listed = {"type": "string", "enum": list(option.choices)}
+    return ({"items": listed} if option.singular else listed) if option.choices else None
+
+
 def _taking_options(call: str) -> Any:
     """A base class with a field for each option of the call."""
     fields: dict[str, Any] = {}
@@ -68,7 +74,10 @@ def _taking_options(call: str) -> Any:
         choices = f" The choices are {', '.join(option.choices)}." if option.choices else ""
         kind, default = (list[str], []) if option.singular else (type(default), default)
         described = Field(
-            default, alias=option.singular or name, description=option.meaning + choices
+            default,
+            alias=option.singular or name,
+            description=option.meaning + choices,
+            json_schema_extra=_choices_schema(option),
         )
         fields[name] = kind, described
     return create_model(call, __base__=_OptionsQuery, **fields)
@@ -83,6 +92,7 @@ else:
 
 
 class CompileQuery(_Compiling):
+    digest: str = Field("", description="A stored input, in place of the body.")
     gpu_description: str = Field("", description="XLA's GpuTargetConfigProto, as text.")
     label: str = Field("", description="What to call it in the list of compilations.")
     wait: bool = Field(True, description="If false, answer 202 at once and work in the background.")
@@ -107,3 +117,8 @@ class ExtractQuery(_Extracting):
 
 class GraphQuery(_Query):
     format: Literal["binary", "text"] = "binary"
+
+
+class HloQuery(_Query):
+    cluster: str = Field("cluster_0", description="A cluster's name in the report.")
+    stage: Literal["hlo", "optimized_hlo"] = "hlo"

@@ -12,7 +12,13 @@ from google.protobuf.message import Message
 from graphkiln.api.calls import Calls
 from graphkiln.api.rest.bodies import declared_size, read_body
 from graphkiln.api.rest.openapi import PROBLEM, RETRY, json_content
-from graphkiln.api.rest.queries import CompileQuery, ExtractQuery, GraphQuery, InspectQuery
+from graphkiln.api.rest.queries import (
+    CompileQuery,
+    ExtractQuery,
+    GraphQuery,
+    HloQuery,
+    InspectQuery,
+)
 from graphkiln.api.rest.rendering import JsonRenderer
 from graphkiln.api.rest.serving import served_route, service_of, while_connected
 from graphkiln.errors import InvalidInput
@@ -45,15 +51,15 @@ def api_routes(calls: Calls) -> APIRouter:
         "/compilations",
         name="Compile",
         responses={200: _COMPILATION, 202: _COMPILATION},
-        openapi_extra=_FILE_BODY | CompileQuery.described(),
+        openapi_extra={"requestBody": _FILE} | CompileQuery.described(),
     )
     async def compile_graph(request: Request) -> Response:
-        """Rewrites and compiles the file in the body."""
+        """Rewrites and compiles the file in the body, or a stored input."""
         query = CompileQuery.read(request.query_params)
         service = service_of(request)
         options = options_from(query.message(), service.target_names)
         job = kiln_pb2.Job(gpu=query.gpu_description)
-        digest = await _upload(request)
+        digest = await _input_digest(request, query.digest)
         work = service.compile(
             digest, options, not query.wait, job=job, label=query.label, priority=_priority(request)
         )
@@ -93,6 +99,36 @@ def api_routes(calls: Calls) -> APIRouter:
         """Returns the rewritten GraphDef."""
         query = GraphQuery.read(request.query_params)
         return await _graph(request, await service_of(request).graph_digest(id), query)
+
+    @router.get(
+        "/compilations/{id}/description",
+        name="DescribeCompilation",
+        responses={200: json_content(kiln_pb2.DescribeCompilationResponse.DESCRIPTOR)},
+    )
+    async def describe_compilation(request: Request, id: str) -> Response:
+        """Returns what it was asked with, and the step times that jobs measured with it."""
+        return await answer(await service_of(request).details.describe(id))
+
+    @router.get(
+        "/compilations/{id}/hlo",
+        name="GetHlo",
+        responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
+        openapi_extra=HloQuery.described(),
+    )
+    async def get_hlo(request: Request, id: str) -> Response:
+        """Makes one cluster's HLO for the compilation's first target."""
+        query = HloQuery.read(request.query_params)
+        work = service_of(request).details.stage_digest(id, query.cluster, query.stage)
+        return await _blob(request, await while_connected(request, work), "text/plain")
+
+    @router.get(
+        "/compilations/{id}/passes",
+        name="ListDumps",
+        responses={200: json_content(kiln_pb2.PassRuns.DESCRIPTOR)},
+    )
+    async def list_dumps(request: Request, id: str) -> Response:
+        """Returns the passes with their graphs, which it makes from the stored input if need be."""
+        return await answer(await while_connected(request, service_of(request).details.dumps(id)))
 
     @router.get(
         "/compilations/{id}/passes/{index}/{side}",
@@ -182,6 +218,15 @@ def api_routes(calls: Calls) -> APIRouter:
 
 def _priority(request: Request) -> str:
     return request.headers.get(PRIORITY_KEY, "")
+
+
+async def _input_digest(request: Request, named: str) -> str:
+    if not named:
+        return await _upload(request)
+    async for chunk in request.stream():
+        if chunk:
+            raise InvalidInput("Send a body or name a stored input's digest, but not both.")
+    return named
 
 
 async def _upload(request: Request) -> str:

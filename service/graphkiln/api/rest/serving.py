@@ -1,6 +1,7 @@
 """What happens around each call of the API: its token, its limits, its errors and its end."""
 
 import asyncio
+import re
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, cast
 
@@ -18,12 +19,15 @@ from graphkiln.service.service import Service
 
 T = TypeVar("T")
 
+_TENANT_KEY = "x-graphkiln-tenant"
+
 
 def served_route(calls: Calls) -> type[APIRoute]:
     """A kind of route that needs a token, is counted, and whose errors are problem documents."""
 
     class ServedRoute(APIRoute):
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            self.summary = re.sub("(?<=[a-z])(?=[A-Z])", " ", self.name).capitalize()
             handler = super().get_route_handler()
             calls.metrics.declare("rest", self.name)
 
@@ -47,7 +51,10 @@ def served_route(calls: Calls) -> type[APIRoute]:
                 try:
                     with calls.serving("rest", self.name, authorization) as service:
                         request.state.service = service
-                        return await handle(request)
+                        response = await handle(request)
+                        if service.tenant:
+                            response.headers[_TENANT_KEY] = service.tenant
+                        return response
                 except Exception as error:
                     return problems.problem_for(error)
 

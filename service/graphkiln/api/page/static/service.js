@@ -31,6 +31,10 @@ const service = {
     jsonFromService(`compilations?${query}`, { method: "POST", body, signal }),
   compilation: (id, signal) => jsonFromService(`compilations/${id}`, { signal }),
   cancel: (id, claim) => jsonFromService(`compilations/${id}?claim=${claim}`, { method: "DELETE" }),
+  details: (id) => jsonFromService(`compilations/${id}/description`),
+  passes: async (id) => (await jsonFromService(`compilations/${id}/passes`)).passes,
+  hlo: async (id, cluster, stage) =>
+    (await callService(`compilations/${id}/hlo?${new URLSearchParams({ cluster, stage })}`)).blob(),
   graphText: async (id) => (await callService(`compilations/${id}/graph?format=text`)).blob(),
 
   async blob(digest) {
