@@ -2,6 +2,7 @@
 "use strict";
 
 const TABS = {
+  inputs: { title: "Inputs", make: inputsTab, keepsState: true },
   graph: { title: "Graph", make: graphTab, keepsState: true },
   passes: { title: "Passes", make: passesTab, keepsState: true },
   clusters: { title: "Clusters", make: clustersTab },
@@ -10,7 +11,7 @@ const TABS = {
 };
 
 /** `source` gives the blobs. `signal` says when the page has been left. */
-function resultPage(compilation, source, signal, remark) {
+function resultPage(compilation, source, signal) {
   const address = (...parts) => addressOf(compilation.id, ...parts);
   const result = { compilation, source, signal, address };
   const links = new Map(
@@ -21,7 +22,7 @@ function resultPage(compilation, source, signal, remark) {
 
   function showTab() {
     const { tab, item } = currentPlace();
-    const name = links.has(tab) ? tab : "graph";
+    const name = links.has(tab) ? tab : needsShapes(compilation) ? "inputs" : "graph";
     for (const [each, link] of links) link.ariaCurrent = each === name ? "page" : null;
     if (!TABS[name].keepsState || !panels.has(name))
       panels.set(name, TABS[name].make(result, item));
@@ -32,7 +33,7 @@ function resultPage(compilation, source, signal, remark) {
   showTab();
   return h(
     "div.result",
-    remark && notice(remark),
+    shortfallNotice(compilation, source),
     h(
       "div.overview",
       h("nav.tabs", { ariaLabel: "Views" }, [...links.values()]),

@@ -1,52 +1,73 @@
-// Sends a file to the service, and sends it again without pass dumps if they are too large.
+// Sends an input to the service, and keeps the claims with which its sender can cancel it.
+//
+// An input is `{name, file}`, or `{name, digest}` if the service has it. Options are the JSON form
+// of CompileOptions.
 "use strict";
 
-const INPUT_FORMATS = [
-  "graph_def",
-  "function_def",
-  "function_library",
-  "meta_graph",
-  "saved_model",
-];
-const DUMPS_REFUSED = /^The dumps /;
+const QUERY_NAMES = {
+  fetches: "fetch",
+  feeds: "feed",
+  targets: "target",
+  args: "arg",
+  aliases: "alias",
+  artifacts: "artifact",
+  passes: "pass",
+};
+const LONGEST_LABEL = 256;
 
-/** The last one from this tab: `{id, claim, file, query, remark}`. */
-let lastSubmission = null;
-
-/** As the command does: `saved_model.pb`, `x.meta`, or a format before the extension. */
-function inputFormatOf(name) {
-  const last = name
-    .toLowerCase()
-    .replace(/\.(pb|pbtxt|json|txt)$/, "")
-    .split(".")
-    .at(-1);
-  if (last === "meta") return "meta_graph";
-  return INPUT_FORMATS.includes(last) ? last : "graph_def";
-}
-
-/** Returns the compilation's id. */
-async function submit(file, query, signal, remark) {
-  query.set("label", file.name);
-  query.set("wait", "false");
-  if (!query.has("input_format")) query.set("input_format", inputFormatOf(file.name));
+/** Goes to the compilation's address. */
+async function submit({ name, file, digest }, options, signal) {
+  const query = new URLSearchParams({ label: name.slice(-LONGEST_LABEL), wait: false });
+  if (!file) query.set("digest", digest);
+  // Only a job can ask for TensorFlow's executables.
+  for (const [option, values] of Object.entries({ ...options, executables: "" })) {
+    for (const value of [values].flat().filter(Boolean))
+      query.append(QUERY_NAMES[option] ?? option, value);
+  }
+  // To fetch, a file that cannot be read looks like an outage.
+  await file?.slice(0, 1).arrayBuffer().catch(unreadable);
   const { id, claim } = await service.compile(file, query, signal);
-  lastSubmission = { id, claim, file, query, remark };
-  return id;
+  if (claim) localStorage.setItem(claimsKey(id), [...claimsOn(id), claim].join(" "));
+  goToCompilation(id, name);
 }
 
-function submissionOf(id) {
-  return lastSubmission?.id === id ? lastSubmission : null;
+function unreadable() {
+  throw new Error("The file cannot be read: it may have changed or moved. Choose it again.");
 }
 
-/** Returns the new id, or null if the dumps were not what failed. */
-async function resubmitWithoutDumps({ id, error }, signal) {
-  const sent = submissionOf(id);
-  if (!sent?.query.has("dump_passes") || !DUMPS_REFUSED.test(error.message)) return null;
-  sent.query.delete("dump_passes");
-  return submit(
-    sent.file,
-    sent.query,
-    signal,
-    "The graphs between passes were too large to keep, so it was compiled without them.",
-  );
+/** Shared among a browser's tabs, so that one Cancel withdraws all of a person's requests. */
+function claimsOn(id) {
+  return localStorage.getItem(claimsKey(id))?.split(" ") ?? [];
+}
+
+function forgetClaims(id) {
+  localStorage.removeItem(claimsKey(id));
+}
+
+function claimsKey(id) {
+  return `graphkiln-claims-${id}`;
+}
+
+/** A form that shows its progress and its refusal. `request` gives `[input, options]`. */
+function submittingForm(request, signal, ...content) {
+  const outcome = h("div.outcome");
+  let attempt;
+  async function onsubmit(event) {
+    event.preventDefault();
+    attempt?.abort();
+    const own = (attempt = new AbortController());
+    try {
+      const [input, options] = request(event.submitter);
+      const status = h("p", { role: "status" }, `Sending ${input.name}`);
+      fill(
+        outcome,
+        progressCard(status, () => own.abort()),
+      );
+      await submit(input, options, AbortSignal.any([signal, own.signal]));
+      fill(outcome);
+    } catch (error) {
+      if (own === attempt) fill(outcome, error.name !== "AbortError" && problem(error.message));
+    }
+  }
+  return h("form.request", { onsubmit }, outcome, content);
 }

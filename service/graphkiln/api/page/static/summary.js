@@ -1,36 +1,48 @@
 // The headline figures of a compilation.
 "use strict";
 
-function summary({ report, failures }) {
+function summary({ report, artifacts }) {
   const { compiled_op_count: ops, compiled_flops: flops, unsized_op_count: unsized } = report;
   const allOps = ops + report.host_ops.length;
   const allFlops = flops + report.host_flops;
-  const unlowered = report.clusters.filter((cluster) => !cluster.binding).length;
+  const executables = artifacts.filter(({ kind }) => ["executable", "entry"].includes(kind));
+  const built = new Set(executables.map(({ cluster }) => cluster));
+  const lacking = report.clusters.length - built.size;
+  // Until each cluster has its executable, "compiled" would promise too much.
+  const fate = lacking ? "in clusters" : "compiled";
   const unknown = unsized ? `; ${counted(unsized, "op")} of unknown size` : "";
-  const clusterNotes = [
-    unlowered && `${number(unlowered)} not lowered`,
-    failures.length && `${counted(failures.length, "executable")} failed`,
-  ];
   return h(
     "section.summary",
     { ariaLabel: "Summary" },
-    share(ops, report.host_ops.length, "of ops compiled", `${number(ops)} of ${number(allOps)}`),
-    share(
-      flops,
-      report.host_flops,
-      "of flops compiled",
-      (allFlops ? `of about ${flopCount(allFlops)}` : "none counted") + unknown,
-    ),
     figure(
       number(report.clusters.length),
       report.clusters.length === 1 ? "cluster" : "clusters",
-      clusterNotes.filter(Boolean).join(", "),
+      lacking ? `${number(lacking)} with no executable` : counted(executables.length, "executable"),
+    ),
+    share(ops, report.host_ops.length, `of ops ${fate}`, `${number(ops)} of ${number(allOps)}`),
+    share(
+      flops,
+      report.host_flops,
+      `of flops ${fate}`,
+      (allFlops ? `of about ${flopCount(allFlops)}` : "none counted") + unknown,
     ),
     figure(
       number(report.host_ops.length),
       "on the host",
       report.groups.length && `in ${counted(report.groups.length, "group")}`,
     ),
+  );
+}
+
+/** Why executables are lacking. Where a form can mend that, it spares the reader the syntax. */
+function shortfallNotice({ id, warning, report }, source) {
+  const waiting = report.clusters.filter((cluster) => !cluster.binding).length;
+  const hasForm = source.details && report.inputs.some((input) => input.needs_shape);
+  if (!warning || !hasForm || report.shape_conflicts.length) return warning && notice(warning);
+  return notice(
+    `${number(waiting)} of ${counted(report.clusters.length, "cluster")} cannot be compiled yet, `,
+    "because the graph leaves some sizes open. ",
+    h("a", { href: addressOf(id, "inputs") }, "Fill in the sizes of its inputs."),
   );
 }
 

@@ -8,6 +8,19 @@ function storedToken() {
   return sessionStorage.getItem(TOKEN_KEY);
 }
 
+/** The name is null at a service that has no tokens. */
+function showTenant(name) {
+  const place = document.getElementById("tenant");
+  if (name && place.firstChild?.textContent !== name)
+    fill(place, h("strong", name), " ", linkButton("Sign out", signOut));
+}
+
+function signOut() {
+  sessionStorage.removeItem(TOKEN_KEY);
+  location.hash = "";
+  location.reload();
+}
+
 /** Resolves once there is a token other than `refused`. Calls refused together share a dialog. */
 async function replaceToken(refused) {
   if (storedToken() !== refused) return;
