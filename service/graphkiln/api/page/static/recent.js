@@ -38,7 +38,7 @@ function recentTable(entries) {
 function recentCells(entry) {
   const { id, state, label, options, error, cluster_count, executable_count } = entry;
   const figures = [
-    `${number(executable_count)} for ${counted(cluster_count, "cluster")}`,
+    cluster_count ? `${number(executable_count)} for ${counted(cluster_count, "cluster")}` : "none",
     percent(entry.compiled_op_count, entry.host_op_count),
   ];
   return [

@@ -10,7 +10,11 @@ function summary({ report, artifacts }) {
   const lacking = report.clusters.length - built.size;
   // Until each cluster has its executable, "compiled" would promise too much.
   const fate = lacking ? "in clusters" : "compiled";
-  const unknown = unsized ? `; ${counted(unsized, "op")} of unknown size` : "";
+  const work = h(
+    "span",
+    { title: unsized ? `${counted(unsized, "op")} of unknown size` : "" },
+    allFlops ? `of ${unsized ? "at least" : "about"} ${flopCount(allFlops)}` : "none counted",
+  );
   return h(
     "section.summary",
     { ariaLabel: "Summary" },
@@ -20,12 +24,7 @@ function summary({ report, artifacts }) {
       lacking ? `${number(lacking)} with no executable` : counted(executables.length, "executable"),
     ),
     share(ops, report.host_ops.length, `of ops ${fate}`, `${number(ops)} of ${number(allOps)}`),
-    share(
-      flops,
-      report.host_flops,
-      `of flops ${fate}`,
-      (allFlops ? `of about ${flopCount(allFlops)}` : "none counted") + unknown,
-    ),
+    share(flops, report.host_flops, `of flops ${fate}`, work),
     figure(
       number(report.host_ops.length),
       "on the host",
@@ -36,13 +35,16 @@ function summary({ report, artifacts }) {
 
 /** Why executables are lacking. Where a form can mend that, it spares the reader the syntax. */
 function shortfallNotice({ id, warning, report }, source) {
+  if (!warning) return null;
   const waiting = report.clusters.filter((cluster) => !cluster.binding).length;
   const hasForm = source.details && report.inputs.some((input) => input.needs_shape);
-  if (!warning || !hasForm || report.shape_conflicts.length) return warning && notice(warning);
+  const link = (text) => source.details && h("a", { href: addressOf(id, "inputs") }, text);
+  if (!hasForm || report.shape_conflicts.length)
+    return notice(warning, " ", link("Change the request."));
   return notice(
     `${number(waiting)} of ${counted(report.clusters.length, "cluster")} cannot be compiled yet, `,
     "because the graph leaves some sizes open. ",
-    h("a", { href: addressOf(id, "inputs") }, "Fill in the sizes of its inputs."),
+    link("Fill in the sizes of its inputs."),
   );
 }
 

@@ -46,6 +46,7 @@ function sizesForm(report, details, signal) {
   ];
   const neededFirst = report.inputs.toSorted((a, b) => b.needs_shape - a.needs_shape);
   const needed = report.inputs.filter((input) => input.needs_shape).length;
+  const hasSizes = [...shapes.values()].some(({ element }) => element.matches(".shape"));
   const form = submittingForm(
     request,
     signal,
@@ -54,8 +55,8 @@ function sizesForm(report, details, signal) {
       h(
         "div",
         endpointTable("Input", neededFirst, (input) => shapes.get(input).element, needed),
-        h("p", h("button.primary", "Compile with these sizes")),
-        h("details", h("summary", "Options"), fields.element),
+        h("details", { open: !hasSizes }, h("summary", "Options"), fields.element),
+        h("p", h("button.primary", `Compile with these ${hasSizes ? "sizes" : "options"}`)),
       ),
       h("div", endpointTable("Output", report.outputs), signatureList(report.signatures)),
     ),
