@@ -13,7 +13,7 @@ from tests.support import shared
 _SAMPLE = ("mlnet_cifar.pb", "tf2onnx_regression_train.meta")
 CORPUS = [
     each
-    for each in shared.corpus_entries()
+    for each in (*shared.corpus_entries(), *shared.corpus_entries(runnable=False))
     if os.environ.get("FULL_MATRIX") or each.id in (None, *_SAMPLE)
 ]
 
@@ -62,7 +62,9 @@ def test_a_corpus_file_that_has_a_cluster_gets_an_executable(page, server, entry
     """The manifest stands in for the person, who knows the sizes of their own model."""
     page.goto(server.http)
     browser.upload(page, entry["file"], shared.corpus_bytes(entry))
-    expect(summary(page)).to_be_visible()
+    expect(summary(page).or_(page.get_by_role("alert"))).to_be_visible()
+    if not entry["runnable"] and not summary(page).count():
+        pytest.skip(page.get_by_role("alert").inner_text())
     has_cluster = not summary(page).inner_text().startswith("0 clusters")
     while page.get_by_role("link", name="Fill in the sizes").count():
         page.locator("input.size").first.wait_for()

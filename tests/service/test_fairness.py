@@ -24,6 +24,7 @@ class Tasks:
     """Tasks that hold their turn until the test ends them, by a clock that it moves."""
 
     def __init__(self, turn, monkeypatch):
+        monkeypatch.setattr(fair_queue, "_KEPT_SECONDS", 0.5)
         self.running, self.now, self._turn = [], 0.0, turn
         monkeypatch.setattr(fair_queue, "time", SimpleNamespace(monotonic=lambda: self.now))
 
@@ -121,6 +122,21 @@ def test_foreground_work_goes_first_even_if_it_was_queued_as_background(with_wor
         for expected in (awaited, promoted, second):
             assert tasks.running == [expected]
             await tasks.end(expected)
+
+    asyncio.run(scenario())
+
+
+def test_a_worker_waits_a_moment_for_a_light_tenants_next_task(monkeypatch):
+    async def scenario():
+        queue = fair_queue.FairQueue(1)
+        tasks = Tasks(lambda name, urgent: queue.turn(name, urgent, name == "b"), monkeypatch)
+        await tasks.add("aaab")
+        assert await tasks.order(2, {"a": 10, "b": 1}.get) == "ab"
+        assert tasks.tenants == ""
+        await tasks.add("b")
+        assert await tasks.order(1) == "b"
+        while tasks.tenants != "a":
+            await asyncio.sleep(0.01)
 
     asyncio.run(scenario())
 

@@ -19,6 +19,7 @@ class RewriteGraph(Task):
 
     kind = "rewrite"
     table = records.REWRITES
+    is_followed = True
 
     input_digest: str
     options: Options
@@ -99,6 +100,7 @@ class SpecializeCluster(Task):
     kind = "specialize"
     table = "specializations"
     counted_as = "specialization"
+    is_followed = True
 
     function_digest: str
     specs: tuple[str, ...]

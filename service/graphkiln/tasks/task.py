@@ -21,6 +21,8 @@ class Task:
     table: ClassVar[str]
     counted_as: ClassVar[str] = ""
     """The `cache` label of its lookups, if they are counted."""
+    is_followed: ClassVar[bool] = False
+    """Whether its request usually goes on at once with another task."""
 
     tenant: str = field(default="", kw_only=True)
     build: str = field(default_factory=keys.build_key, kw_only=True)

@@ -6,6 +6,8 @@ import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
+_KEPT_SECONDS = 0.05
+
 IsForeground = Callable[[], bool]
 """Asked at each turn, since someone may begin to wait for a task that is already queued."""
 
@@ -28,6 +30,8 @@ class Line:
     waiting: list[Turn] = field(default_factory=list)
     running: list[Turn] = field(default_factory=list)
     finished_seconds: float = 0
+    kept: asyncio.TimerHandle | None = None
+    """Set while an idle worker is kept for it."""
 
     @property
     def is_empty(self) -> bool:
@@ -38,6 +42,9 @@ class Line:
 
     def worker_seconds(self, now: float) -> float:
         return self.finished_seconds + sum(now - each.started_at for each in self.running)
+
+    def rank(self, now: float) -> tuple[int, float]:
+        return len(self.running), self.worker_seconds(now)
 
     def start(self, turn: Turn) -> None:
         self.waiting.remove(turn)
@@ -68,7 +75,13 @@ class FairQueue:
         """The worker seconds with which a tenant starts when it begins to wait."""
 
     @contextlib.asynccontextmanager
-    async def turn(self, tenant: str, is_foreground: IsForeground) -> AsyncIterator[None]:
+    async def turn(
+        self, tenant: str, is_foreground: IsForeground, is_followed: bool = False
+    ) -> AsyncIterator[None]:
+        """After a task that `is_followed` by another, the worker waits a moment for that one.
+
+        Or a request would wait for a stranger's task between every two of its own.
+        """
         line, turn = self._lines.setdefault(tenant, Line()), Turn(is_foreground)
         now = time.monotonic()
         if not any(each.waiting for each in self._lines.values()):
@@ -76,19 +89,35 @@ class FairQueue:
         if not line.waiting:
             line.finished_seconds += max(self._clock - line.worker_seconds(now), 0)
         line.waiting.append(turn)
-        self._give_turns()
+        self._end_keeping(line)
         try:
             await turn.given.wait()
             yield
         finally:
             line.leave(turn)
-            self._free += turn.given.is_set()
-            self._give_turns()
+            if turn.given.is_set() and is_followed and self._would_be_next(line):
+                loop = asyncio.get_running_loop()
+                line.kept = loop.call_later(_KEPT_SECONDS, self._end_keeping, line)
+            else:
+                self._free += turn.given.is_set()
+                self._give_turns()
+
+    def _would_be_next(self, line: Line) -> bool:
+        now = time.monotonic()
+        ranks = [each.rank(now) for each in self._lines.values() if each.waiting]
+        return bool(ranks) and line.kept is None and line.rank(now) < min(ranks)
+
+    def _end_keeping(self, line: Line) -> None:
+        if line.kept is not None:
+            line.kept.cancel()
+            line.kept = None
+            self._free += 1
+        self._give_turns()
 
     def _give_turns(self) -> None:
         now = time.monotonic()
         while self._free and (lines := [each for each in self._lines.values() if each.waiting]):
-            line = min(lines, key=lambda each: (len(each.running), each.worker_seconds(now)))
+            line = min(lines, key=lambda each: each.rank(now))
             self._clock = max(self._clock, min(each.worker_seconds(now) for each in lines))
             self._free -= 1
             line.start(line.first())

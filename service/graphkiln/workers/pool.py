@@ -90,7 +90,7 @@ class WorkerPool:
     ) -> bytes:
         """`waited` is the seconds that the task has spent in other queues."""
         progress = progress or _ignore
-        async with self._turn(task.tenant, is_foreground, waited) as slot:
+        async with self._turn(task, is_foreground, waited) as slot:
             if slot.starting is None or (slot.starting.done() and slot.worker is None):
                 self._replace(slot)
             assert slot.starting is not None
@@ -134,7 +134,7 @@ class WorkerPool:
 
     @contextlib.asynccontextmanager
     async def _turn(
-        self, tenant: str, is_foreground: IsForeground, waited: float
+        self, task: Task, is_foreground: IsForeground, waited: float
     ) -> AsyncIterator[_Slot]:
         """Waits for a slot. Closing the pool cancels the caller."""
         queued_at, call = time.monotonic() - waited, asyncio.current_task()
@@ -143,7 +143,8 @@ class WorkerPool:
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self._calls.discard, call)
             with self._metrics.queued_tasks.track_inprogress():
-                await stack.enter_async_context(self._queue.turn(tenant, is_foreground))
+                turn = self._queue.turn(task.tenant, is_foreground, task.is_followed)
+                await stack.enter_async_context(turn)
             self._metrics.queue_seconds.observe(time.monotonic() - queued_at)
             slot = self._idle.pop()
             stack.callback(self._idle.append, slot)
