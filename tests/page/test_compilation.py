@@ -86,7 +86,7 @@ def test_a_pass_marks_what_it_changed(page, show, compilation):
     assert len(changed) >= 2
     assert all("~" in box["label"] for box in changed)
     page.get_by_role("button", name=re.compile("^drop-checks")).click()
-    expect(page.get_by_text("No node's op, inputs, device or cluster changed")).to_be_visible()
+    expect(page.get_by_text("This pass changed nothing")).to_be_visible()
 
 
 def test_markup_in_names_stays_text(page, show, server):
@@ -171,7 +171,7 @@ def test_what_an_older_release_stored_says_what_it_lacks(page, server, compilati
     expect(page.get_by_text("has no drawing")).to_be_visible()
     expect(page.get_by_text("text (AsString)")).to_be_visible()
     browser.open_tab(page, "Passes")
-    expect(page.get_by_text("stored these passes without drawings")).to_be_visible()
+    browser.canvas(page, "After")
 
 
 def test_what_was_evicted_says_so(page, server, refusals):

@@ -3,7 +3,7 @@
 
 /** A place is `{id, tab, item, name}` and its tab's own keys. `name` is the sender's file name. */
 function placeAddress({ id, tab, item, ...keys }) {
-  const path = [id, tab, tab && item].filter(Boolean).map(encodeURIComponent).join("/");
+  const path = [id, ...[tab, tab && item].filter(Boolean)].map(encodeURIComponent).join("/");
   const query = String(new URLSearchParams(Object.entries(keys).filter(([, value]) => value)));
   return `#${path}${query && `?${query}`}`;
 }

@@ -31,25 +31,43 @@ function linkButton(text, onclick) {
   return button(text, onclick, { className: "link" });
 }
 
-/** A link that takes one line, however long the name. */
-function nameLink(name, onclick) {
-  return button(clipped(name, LONGEST_NAME), onclick, { className: "link name", title: name });
+/** A whole name, which breaks into lines after its slashes. */
+function wrappable(name) {
+  return name.split(/(?<=\/)/).flatMap((part, at) => (at ? [h("wbr"), part] : part));
 }
 
-/** Buttons of which one at a time is pressed. Returns a function that makes the next one. */
-function choices() {
-  let pressed;
-  return (content, choose) =>
-    button(
-      content,
-      ({ currentTarget }) => {
-        if (pressed) pressed.ariaPressed = "false";
-        pressed = currentTarget;
-        pressed.ariaPressed = "true";
-        choose();
-      },
-      { className: "choice", ariaPressed: "false" },
-    );
+function nameLink(name, onclick) {
+  return linkButton(wrappable(name), onclick);
+}
+
+/** Buttons for values, of which one at a time is pressed. A click only calls `choose`. */
+function choices(choose) {
+  const buttons = new Map();
+  return {
+    button(value, content) {
+      const properties = { className: "choice", ariaPressed: "false" };
+      const made = button(content, () => choose(value), properties);
+      buttons.set(value, made);
+      return made;
+    },
+    press(value) {
+      for (const [each, made] of buttons) made.ariaPressed = String(each === value);
+      return buttons.get(value);
+    },
+  };
+}
+
+/** Passes on only a value that is new, with a signal that aborts when the next one comes. */
+function whenChanged(signal, show) {
+  let shown;
+  let showing;
+  return (value) => {
+    if (value === shown) return;
+    shown = value;
+    showing?.abort();
+    showing = new AbortController();
+    show(value, AbortSignal.any([signal, showing.signal]));
+  };
 }
 
 function notice(...content) {
@@ -61,25 +79,40 @@ function problem(...content) {
 }
 
 /** An element that holds what `make` resolves to, or the message of its error. */
-function awaited(make) {
-  const holder = h("div.awaited", h("p.empty", { role: "status" }, "Loading…"));
-  make().then(
-    (content) => fill(holder, content),
-    (error) => fill(holder, problem(error.message)),
-  );
+function awaited(make, waiting = "Loading…") {
+  const holder = h("div.awaited");
+  function attempt() {
+    fill(holder, h("p.empty", { role: "status" }, waiting));
+    make().then(
+      (content) => fill(holder, content),
+      (error) => fill(holder, problem(error.message, " ", linkButton("Try again", attempt))),
+    );
+  }
+  attempt();
   return holder;
 }
 
-/** Puts `items` into `list` a batch at a time, since a report may have thousands. */
+/**
+ * Puts `items` into `list` a batch at a time, since a report may have thousands.
+ * Returns the button for more, whose `reach(position)` shows the items up to that one.
+ */
 function inBatches(list, items, render, atFirst = LIST_BATCH) {
   let shown = 0;
-  const more = button("", () => showMore(LIST_BATCH), { className: "link more" });
+  const more = button("", showNext, { className: "link more" });
   function showMore(batch) {
     list.append(...items.slice(shown, shown + batch).map((item, at) => render(item, shown + at)));
     shown += batch;
     more.hidden = shown >= items.length;
     more.textContent = `${number(items.length - shown)} more…`;
   }
+  // The button moves away or goes, so the focus passes to the first new item.
+  function showNext() {
+    const position = shown;
+    showMore(LIST_BATCH);
+    const first = list.children[position];
+    (first.querySelector("a, button") ?? Object.assign(first, { tabIndex: -1 })).focus();
+  }
+  more.reach = (position) => position >= shown && showMore(position - shown + LIST_BATCH);
   showMore(atFirst);
   return more;
 }

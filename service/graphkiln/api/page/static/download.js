@@ -9,6 +9,7 @@ const ARTIFACT_KINDS = {
   costs: { title: "Costs", suffix: "costs.json", isText: true },
   function: { title: "Function", suffix: "function.pb" },
   executable: { title: "Executable", suffix: "executable" },
+  entry: { title: "Executable for TensorFlow", suffix: "entry.pb" },
 };
 const LONGEST_FILE_STEM = 150;
 const SAVING_MILLISECONDS = 60_000;

@@ -24,10 +24,12 @@ function byteSize(bytes) {
 }
 
 function flopCount(flops) {
+  if (THREE_DIGITS.format(flops) === "1") return "1 flop";
   return scaled(flops, 1000, ["flops", "kflops", "Mflops", "Gflops", "Tflops", "Pflops"]);
 }
 
 function duration(seconds) {
+  if (seconds > 0 && seconds < 0.001) return `${THREE_DIGITS.format(1e6 * seconds)} µs`;
   return seconds < 1 ? `${(1000 * seconds).toFixed(1)} ms` : `${seconds.toFixed(2)} s`;
 }
 

@@ -1,41 +1,70 @@
-// Finds what a pass did, by comparing the graphs before and after it.
+// Says what a pass did, by comparing the graphs before and after it.
 "use strict";
 
-const CHANGE_SIGNS = { added: "+", removed: "−", changed: "~" };
+const CHANGE_SIGNS = { moved: "→", changed: "~", removed: "−", added: "+" };
 
-/** Sets `change` on the nodes that differ, and returns `{change, before, after}` for each. */
-function markChanges(nodesBefore, nodesAfter) {
-  const identities = new Map();
-  const [before, after] = [nodesBefore, nodesAfter].map((nodes) => byIdentity(nodes, identities));
-  const changes = [];
-  for (const identity of identities.values()) {
-    const pair = { before: before.get(identity), after: after.get(identity) };
-    const change = changeBetween(pair.before, pair.after);
-    if (!change) continue;
-    for (const node of Object.values(pair)) if (node) node.change = change;
-    changes.push({ change, ...pair });
+/** Sets `change` and `differences` on the nodes that differ, and returns one node for each change. */
+function markChanges(before, after) {
+  pairNodes(before, after);
+  for (const node of before) {
+    if (!node.partner) continue;
+    const move = moveOf(node, node.partner);
+    const differences = [move, ...differencesOf(node, node.partner, move)].filter(Boolean);
+    if (!differences.length) continue;
+    for (const each of [node, node.partner])
+      Object.assign(each, { change: move ? "moved" : "changed", differences });
   }
-  return changes;
+  const alone = (nodes, change, text) =>
+    nodes
+      .filter((node) => !node.partner)
+      .map((node) => Object.assign(node, { change, differences: [text] }));
+  return [
+    ...after.filter((node) => node.change === "moved"),
+    ...after.filter((node) => node.change === "changed"),
+    ...alone(before, "removed", "Removed"),
+    ...alone(after, "added", "Added"),
+  ];
 }
 
-/** A name is unique only within a body, so each place gets a number that both graphs share. */
-function byIdentity(nodes, identities) {
-  for (const node of nodes) {
-    const place = JSON.stringify([node.parent?.identity, node.body, node.name]);
-    if (!identities.has(place)) identities.set(place, identities.size);
-    node.identity = identities.get(place);
-  }
-  return new Map(nodes.map((node) => [node.identity, node]));
+function moveOf(old, now) {
+  if (old.parent ? now.parent && old.parent.partner === now.parent : !now.parent) return "";
+  const enters = now.parent && (!old.parent || !now.parent.partner);
+  return enters ? `Moved into ${now.parent.name}` : `Moved out of ${old.parent.name}`;
 }
 
-function changeBetween(before, after) {
-  if (!before) return "added";
-  if (!after) return "removed";
-  return signature(before) === signature(after) ? null : "changed";
+function differencesOf(old, now, hasMoved) {
+  return [
+    old.mark !== now.mark &&
+      (now.mark ? `Marked for ${now.mark}` : !hasMoved && `No longer marked for ${old.mark}`),
+    difference("Name", old.name, now.name),
+    difference("Op", old.op, now.op),
+    difference("Device", old.device, now.device),
+    // A node that has moved reads the same values through its function's arguments.
+    ...(hasMoved ? [] : edgeDifferences(old, now)),
+    ...Array.from(new Set([...old.attributes.keys(), ...now.attributes.keys()]), (name) =>
+      difference(`Attribute ${name}`, old.attributes.get(name), now.attributes.get(name)),
+    ),
+  ];
 }
 
-function signature(node) {
-  const inputs = node.inputs.map((input) => [input.node.identity, input.output]);
-  const waits = node.waits.map((each) => each.identity).sort();
-  return JSON.stringify([node.op, node.device, node.cluster, inputs, waits]);
+function difference(subject, old, now) {
+  return old !== now && `${subject}: ${old ?? "none"} → ${now ?? "none"}`;
+}
+
+function edgeDifferences(old, now) {
+  const inputs = Array.from({ length: Math.max(old.inputs.length, now.inputs.length) }, (_, at) => {
+    const [was, is] = [old.inputs[at], now.inputs[at]];
+    if (was && is && was.node.partner === is.node && was.output === is.output) return false;
+    const [from, to] = [was, is].map((input) => input && tensorName(input));
+    return difference(`Input ${at}`, from, from === to ? `the new ${to}` : to);
+  });
+  const onlyIn = (one, other) => {
+    const kept = new Set(other.waits);
+    return one.waits.filter((node) => !kept.has(node.partner));
+  };
+  return [
+    ...inputs,
+    ...onlyIn(now, old).map((node) => `Now waits for ${node.name}`),
+    ...onlyIn(old, now).map((node) => `No longer waits for ${node.name}`),
+  ];
 }

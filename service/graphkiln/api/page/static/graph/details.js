@@ -24,8 +24,9 @@ function boxDetails(box, view, explain = () => null) {
     );
   const isOpen = view.unfolding.isOpen(box);
   return [
-    h("h2", box.node?.name ?? box.title),
+    h("h2", wrappable(box.node?.name ?? box.title)),
     !box.node && h("p.muted", `${FOLD_KINDS[box.kind]} · ${boxContents(box)}`),
+    box.node?.change && longList("ul.plain.differences", box.node.differences, wrappable),
     h(
       "p.row",
       box.children.length &&
@@ -55,11 +56,11 @@ function foldParent(box, view) {
 }
 
 function nodeDetails(node, link) {
-  const nodeLink = (other, suffix = "") => link(other.box, other.name + suffix);
-  const input = ({ node: producer, output }) => [
-    nodeLink(producer, output ? `:${output}` : ""),
+  const nodeLink = (other) => link(other.box, other.name);
+  const input = (tensor) => [
+    link(tensor.node.box, tensorName(tensor)),
     " ",
-    h("small", producer.specs?.[output]),
+    h("small", tensor.node.specs?.[tensor.output]),
   ];
   return [
     facts({
@@ -71,13 +72,18 @@ function nodeDetails(node, link) {
       Cluster: node.cluster ? [clusterSwatch(node.cluster), node.cluster] : "none",
       Inside: node.parent && [nodeLink(node.parent), ` (${node.body})`],
       Origin: node.added && "added by the service",
-      "This pass": node.change,
+      "Listed under": listedUnder(node),
     }),
     stackDetails(node.stack),
     section("Inputs", node.inputs, input),
     section("Waits for", node.waits, (each) => nodeLink(each)),
     section("Used by", node.readers, (each) => nodeLink(each)),
   ];
+}
+
+function listedUnder(node) {
+  const [listed, own] = [node.group?.source, ownFrame(node)].map((at) => at && sourceLine(at));
+  return listed && listed !== own && `${listed}, the line of the op that it serves`;
 }
 
 function section(title, items, render) {

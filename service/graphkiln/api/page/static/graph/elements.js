@@ -6,19 +6,34 @@ const textRuler = document.createElement("canvas").getContext("2d");
 textRuler.font = `${GRAPH_FONT_SIZE}px ${GRAPH_FONT}`;
 
 function boxContents(box) {
-  const frame = box.node?.isHostOp && ownFrame(box.node);
+  const frame = box.node?.isHostOp && shownFrame(box.node);
   return [
     box.node && !box.title.endsWith(box.node.op) && box.node.op,
-    box.children.length && counted(box.ops, "node"),
+    box.children.length && nodeCount(box),
     box.kind !== "cluster" && box.clusters && counted(box.clusters, "cluster"),
-    box.hostOps &&
-      `${HOST_SIGN} ${box.children.length ? `${number(box.hostOps)} on host` : "host"}`,
+    (box.hostOps || box.helpers) && `${HOST_SIGN} ${box.children.length ? hostCount(box) : "host"}`,
     frame && sourceLine(frame),
     box.children.length && box.changes && `${number(box.changes)} differ`,
   ]
     .filter(Boolean)
     .map((part) => clipped(part, LONGEST_NAME))
     .join(" · ");
+}
+
+/** What the service added is counted apart, so that the first figure is the report's. */
+function withAdded(text, added) {
+  return added ? `${text} + ${number(added)} added` : text;
+}
+
+function nodeCount({ cluster, ops, submitted }) {
+  if (!cluster) return counted(ops, "node");
+  if (!submitted) return counted(ops, "added node");
+  return withAdded(counted(submitted, "node"), ops - submitted);
+}
+
+function hostCount({ hostOps, helpers }) {
+  if (!hostOps) return `${number(helpers)} added on host`;
+  return withAdded(`${number(hostOps)} on host`, helpers);
 }
 
 function boxLabel(box, isOpen) {
@@ -37,7 +52,7 @@ function boxElement(box, isOpen, { x, y, width, height }) {
   if (box.cluster) data.hue = clusterHue(box.cluster);
   const classes = [
     box.children.length && (isOpen ? "open" : "folded"),
-    !isOpen && box.hostOps && "holds-host",
+    !isOpen && (box.hostOps || box.helpers) && "holds-host",
     !isOpen && box.changes && "holds-changes",
     box.node?.isHostOp && "host",
     box.node?.change,

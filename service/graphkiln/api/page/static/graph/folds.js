@@ -8,6 +8,7 @@ const MOST_CHILDREN = 30;
 const RANGES_PER_BOX = 10;
 const FEW_NODES = 8;
 const FEW_ENDS = 4;
+const BOX_TOTALS = ["ops", "submitted", "hostOps", "helpers", "changes", "clusters"];
 
 /** Returns the root, and gives each node its `box`. A work list keeps depth off the call stack. */
 function foldGraph(nodes) {
@@ -20,7 +21,7 @@ function foldGraph(nodes) {
   };
   const boxes = [root];
   for (const [id, box] of boxes.entries()) {
-    Object.assign(box, { id: `box${id}`, ops: 0, hostOps: 0, changes: 0 });
+    box.id = `box${id}`;
     box.children = inRanges(box.children ?? childrenOf(box, nodesByParent));
     for (const child of box.children) {
       Object.assign(child, {
@@ -119,15 +120,24 @@ function inRanges(boxes) {
 
 /** Called on children before their parent. `clusters` counts the clusters in a box. */
 function addUp(box) {
-  box.clusters = box.kind === "cluster" ? 1 : 0;
-  if (box.node) {
-    box.ops = 1;
-    box.hostOps = box.node.isHostOp ? 1 : 0;
-    box.changes = box.node.change ? 1 : 0;
-  }
-  for (const child of box.children) {
-    for (const total of ["ops", "hostOps", "changes", "clusters"]) box[total] += child[total];
-  }
+  const { node } = box;
+  const own = {
+    ops: node,
+    submitted: node && isSubmitted(node),
+    hostOps: node?.isHostOp && !node.helper,
+    helpers: node?.helper,
+    changes: node?.change,
+    clusters: box.kind === "cluster",
+  };
+  for (const total of BOX_TOTALS)
+    box[total] = box.children.reduce((sum, child) => sum + child[total], own[total] ? 1 : 0);
+}
+
+/** Every box inside this one, the outer ones first. */
+function boxesIn(box) {
+  const boxes = [...box.children];
+  for (const each of boxes) boxes.push(...each.children);
+  return boxes;
 }
 
 /** The boxes around this one, innermost first. */

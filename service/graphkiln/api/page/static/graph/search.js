@@ -1,53 +1,26 @@
-// Finds nodes by name, op and source line.
+// The search field of a graph, and its list of matches.
 "use strict";
 
-/** The nodes that have every word of the query, the likeliest first. */
-function matchingNodes(nodes, query) {
-  const words = query.toLowerCase().split(/\s+/);
-  const framesByWord = words.map(() => new Map());
-  // Many nodes share a stack, so each is searched once.
-  function stackHas(stack, at) {
-    if (!framesByWord[at].has(stack)) {
-      framesByWord[at].set(
-        stack,
-        stack.some((frame) => frame.own && frameHas(frame, words[at])),
-      );
-    }
-    return framesByWord[at].get(stack);
-  }
-  const matches = nodes.filter((node) => {
-    const text = `${node.name} ${node.op}`.toLowerCase();
-    return words.every((word, at) => text.includes(word) || stackHas(node.stack, at));
-  });
-  const ranks = new Map(matches.map((node) => [node, rankOf(node, words[0])]));
-  return matches.sort((a, b) => ranks.get(a) - ranks.get(b));
+const SEARCH_KEY = "/";
+
+/** Moves the focus to a search field within `panel`, unless the key is being typed as text. */
+function pressSearchKey(event, panel) {
+  const { key, target, ctrlKey, metaKey } = event;
+  if (key !== SEARCH_KEY || ctrlKey || metaKey || target.matches("input, textarea, select")) return;
+  const field = [...(target.closest(".stage") ?? panel).querySelectorAll(".search input")].at(-1);
+  if (!field) return;
+  event.preventDefault();
+  field.focus();
+  field.select();
 }
 
-function rankOf(node, word) {
-  const [name, op] = [node.name.toLowerCase(), node.op.toLowerCase()];
-  const bestFirst = [
-    name === word,
-    op === word,
-    op.includes(word),
-    name.includes(word),
-    node.isHostOp,
-    true,
-  ];
-  return bestFirst.indexOf(true);
-}
-
-function frameHas({ file, line, code }, word) {
-  // `train.py:4` is not to find line 42.
-  if (/:\d+$/.test(word)) return `${file}:${line}`.toLowerCase().endsWith(word);
-  return `${sourceLine({ file, line: "" })} ${code}`.toLowerCase().includes(word);
-}
-
-function searchBox(nodes, reveal) {
+function searchBox(boxes, reveal) {
   const results = h("div.results", { hidden: true });
   const input = h("input", {
     type: "search",
     ariaLabel: "Search nodes",
-    placeholder: "Search by name, op or file.py:line",
+    ariaKeyShortcuts: SEARCH_KEY,
+    placeholder: `Press ${SEARCH_KEY} to search by name, op or line`,
     oninput: search,
     onfocus: search,
     onclick: search,
@@ -64,20 +37,30 @@ function searchBox(nodes, reveal) {
     const query = input.value.trim();
     results.hidden = !query;
     if (!query) return fill(results);
-    const matches = matchingNodes(nodes, query);
-    const count = h("p.muted", { role: "status" }, `${counted(matches.length, "node")} found`);
+    const matches = matchingBoxes(boxes, query);
+    const clusters = matches.filter((match) => !match.node).length;
+    const found = [
+      clusters && counted(clusters, "cluster"),
+      counted(matches.length - clusters, "node"),
+    ];
+    const count = h("p.muted", { role: "status" }, `${found.filter(Boolean).join(" and ")} found`);
     fill(results, count, longList("ul", matches, result));
   }
 
-  function result(node) {
-    const frame = ownFrame(node);
-    const about = [node.op, node.isHostOp && `${HOST_SIGN} host`, frame && sourceLine(frame)];
+  function result(match) {
+    const { node } = match;
+    const frame = node && shownFrame(node);
+    const about = node
+      ? [node.op, node.isHostOp && `${HOST_SIGN} host`, frame && sourceLine(frame)]
+      : [boxContents(match)];
     return button(
-      [h("span", node.name), h("small", about.filter(Boolean).join(" · "))],
+      [
+        h("span", wrappable(node?.name ?? match.title)),
+        h("small", about.filter(Boolean).join(" · ")),
+      ],
       () => {
-        input.focus();
         results.hidden = true;
-        reveal(node);
+        reveal(match);
       },
       { className: "choice" },
     );
@@ -85,7 +68,7 @@ function searchBox(nodes, reveal) {
 
   function pressKey(event) {
     if (event.key === "ArrowDown" && results.hidden) search();
-    const stops = [input, ...results.querySelectorAll("li button")];
+    const stops = [input, ...results.querySelectorAll("button:not([hidden])")];
     const at = stops.indexOf(event.target);
     if (event.key === "ArrowDown") stops[at + 1]?.focus();
     else if (event.key === "ArrowUp") stops[at - 1]?.focus();

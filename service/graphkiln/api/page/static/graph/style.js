@@ -56,6 +56,8 @@ function graphStyle() {
     "node.holds-changes": { "border-color": colour("changed") },
     "node.added": { ...marked("added"), "border-width": 2 },
     "node.changed": { ...marked("changed"), "border-width": 2 },
+    "node.moved": { ...marked("accent"), "border-width": 2 },
+    "node[hue].changed, node[hue].moved": { "background-color": tint(88, 26) },
     "node.removed": { ...marked("removed"), "border-width": 2, "border-style": "dashed" },
     "node.chosen": { "outline-width": 3, "outline-offset": 3, "outline-color": colour("accent") },
     edge: {

@@ -6,10 +6,14 @@ const READABLE_ZOOM = 0.8;
 const NATURAL_ZOOM = 1.1;
 const ZOOM_STEP = 1.3;
 const VIEW_MARGIN = 20;
-const GRAPH_KEYS = "Arrows choose a box, Enter folds or unfolds it, + and - zoom, and 0 fits.";
+const GRAPH_KEYS =
+  "Arrows choose a box, Enter folds or unfolds it, + and - zoom, 0 fits, and / searches.";
 
 class GraphView {
-  /** `onChoose` gets each chosen box, or null. `signal` ends the view's life. */
+  /**
+   * `onChoose` gets each chosen box, or null, and the cause: `pick`, `arrow`, or what `show` was
+   * given. `signal` ends the view's life.
+   */
   constructor(nodes, { name, onChoose, signal }) {
     this.root = foldGraph(nodes);
     this.unfolding = new Unfolding(this.root);
@@ -24,12 +28,17 @@ class GraphView {
     });
     const tools = h(
       "div.tools",
+      { onclick: (event) => this.takeFocusAfter(event) },
       button("−", () => this.zoomBy(1 / ZOOM_STEP), { ariaLabel: "Zoom out" }),
       button("+", () => this.zoomBy(ZOOM_STEP), { ariaLabel: "Zoom in" }),
       button("Fit", () => this.fit()),
       button("Reset", () => this.reset(), { title: "Fold the graph as it was at first" }),
     );
-    this.element = h("div.graph", this.canvas, tools, this.partial);
+    const search = searchBox(boxesIn(this.root), (box) => {
+      this.canvas.focus();
+      this.reveal(box);
+    });
+    this.element = h("div.graph", h("div.toolbar", search, tools), this.partial, this.canvas);
     /** Resolves once it is drawn, which has to wait until it is on the page and has a size. */
     this.ready = new Promise((resolve) => {
       const observer = new ResizeObserver(() => {
@@ -55,6 +64,8 @@ class GraphView {
     const boxAt = ({ target }) =>
       this.boxes.find((box) => target.isNode?.() && box.id === target.id());
     this.cy.on("tap", (event) => this.choose(boxAt(event) ?? null));
+    // Cytoscape keeps a press from giving the focus.
+    this.cy.on("tapend", () => this.canvas.focus({ preventScroll: true }));
     this.cy.on("dbltap", "node", (event) => this.toggle(boxAt(event)));
     DARK_SCHEME.addEventListener("change", () => this.cy.style(graphStyle()), { signal });
     signal.addEventListener("abort", () => this.cy.destroy());
@@ -83,7 +94,7 @@ class GraphView {
   }
 
   /** Marks a box and its own edges, which may reach into other boxes. */
-  choose(box) {
+  choose(box, cause = "pick") {
     this.chosen = box;
     this.cy.remove(".reaching");
     this.cy.$(".chosen").removeClass("chosen");
@@ -93,7 +104,7 @@ class GraphView {
         this.cy.add(linkElement(link, this.places)).addClass("reaching");
       this.cy.$id(link.id).addClass("chosen");
     }
-    this.onChoose(box);
+    this.onChoose(box, cause);
   }
 
   toggle(box) {
@@ -103,15 +114,35 @@ class GraphView {
     this.redrawAround(box);
   }
 
-  async reveal(box) {
+  async reveal(box, cause) {
     await this.ready;
     this.unfolding.open(box.parent);
-    this.redrawAround(box);
+    this.redrawAround(box, cause);
   }
 
-  redrawAround(box) {
+  /** Reveals a box for a link outside the view. */
+  leadTo(box, event) {
+    this.element.scrollIntoView({ block: "nearest" });
+    this.takeFocusAfter(event);
+    this.reveal(box);
+  }
+
+  /** The arrows are to work after a click, but whoever pressed a key keeps their place. */
+  takeFocusAfter({ detail: clicks }) {
+    if (clicks) this.canvas.focus();
+  }
+
+  /** Chooses a box, or none, and changes the picture as little as it can. */
+  async show(box, cause) {
+    await this.ready;
+    if (box && !this.boxes.includes(box)) return this.reveal(box, cause);
+    this.choose(box, cause);
+    if (box) this.panTo(box);
+  }
+
+  redrawAround(box, cause) {
     this.draw();
-    this.choose(box);
+    this.choose(box, cause);
     this.bringIntoView(box);
   }
 
@@ -138,6 +169,16 @@ class GraphView {
     this.cy.viewport({ zoom: READABLE_ZOOM, pan });
   }
 
+  /** Keeps the zoom, and moves just enough to show a box, or the heading of one that is large. */
+  panTo(box) {
+    const { x1, x2, y1, y2 } = this.cy.resize().$id(box.id).renderedBoundingBox();
+    const shift = (start, end, room) =>
+      Math.max(VIEW_MARGIN - start, Math.min(0, room - VIEW_MARGIN - end));
+    const width = this.cy.width();
+    const x = x2 - x1 > width ? (width - x1 - x2) / 2 : shift(x1, x2, width);
+    this.cy.panBy({ x, y: shift(y1, y2, this.cy.height()) });
+  }
+
   fit() {
     this.cy.resize().fit(undefined, VIEW_MARGIN);
     if (this.cy.zoom() > NATURAL_ZOOM) this.cy.zoom(NATURAL_ZOOM).center();
@@ -152,9 +193,7 @@ class GraphView {
     const box = this.boxes.at(
       this.chosen ? (this.boxes.indexOf(this.chosen) + by) % this.boxes.length : 0,
     );
-    if (!box) return;
-    this.choose(box);
-    this.bringIntoView(box);
+    if (box) this.show(box, "arrow");
   }
 
   pressKey(event) {

@@ -1,41 +1,71 @@
-// The Clusters tab: each cluster's arguments, IR and downloads.
+// The Clusters tab: each cluster's proofs, arguments, IR and downloads.
 "use strict";
 
-const TEXT_PAGE_CHARACTERS = 50_000;
+const PROOF_OUTCOMES = {
+  proven: "Its results matched those of TensorFlow's own kernels",
+  recompiled: "Its results matched those of TensorFlow's own kernels after a second compile",
+  untested: "It was not compared with TensorFlow's own kernels",
+};
 
-function clustersTab(result, chosenName) {
-  const { clusters } = result.compilation.report;
+function clustersTab(result) {
+  const { compilation, places, signal } = result;
+  const { clusters } = compilation.report;
   if (!clusters.length)
     return h("div.column", notice("Nothing was compiled, so there are no clusters."));
-  const chosen = clusters.find((cluster) => cluster.name === chosenName) ?? clusters[0];
   const details = h("section.column.cluster", { ariaLabel: "Cluster" });
-  const choice = choices();
-
-  function entry(cluster) {
-    const content = [
+  const entries = choices(({ name }) => places.go({ tab: "clusters", item: name }));
+  const entry = (cluster) =>
+    entries.button(cluster, [
       h("span", clusterSwatch(cluster.name), cluster.name),
-      h("small", counted(cluster.nodes.length, "node")),
-    ];
-    const chooser = choice(content, () => {
-      history.replaceState(null, "", result.address("clusters", cluster.name));
-      fill(details, clusterDetails(cluster, result));
-    });
-    if (cluster === chosen) chooser.click();
-    return chooser;
-  }
+      h("small", proofTags(cluster), counted(cluster.nodes.length, "node")),
+    ]);
+  const [list, more] = longList("ul.plain", clusters, entry);
 
-  // The first batch has to reach the chosen one, whose entry shows it.
-  const list = longList("ul.plain", clusters, entry, clusters.indexOf(chosen) + LIST_BATCH);
-  return h("div.columns", h("nav.column", { ariaLabel: "Clusters" }, list), details);
+  const showCluster = whenChanged(signal, (cluster, whileShown) => {
+    more.reach(clusters.indexOf(cluster));
+    const pressed = entries.press(cluster);
+    requestAnimationFrame(() => pressed.scrollIntoView({ block: "nearest" }));
+    fill(details, clusterDetails(cluster, result, whileShown));
+    details.scrollTop = 0;
+  });
+  places.follow("clusters", ({ item }) =>
+    showCluster(clusters.find((cluster) => cluster.name === item) ?? clusters[0]),
+  );
+  return h("div.columns.clusters", h("nav.column", { ariaLabel: "Clusters" }, list, more), details);
 }
 
-function clusterDetails(cluster, { compilation, source }) {
+function proofTags({ proofs }) {
+  const outcomes = new Set(proofs.map((proof) => proof.outcome));
+  return Array.from(outcomes, (outcome) =>
+    h("span", { className: outcome === "untested" ? "tag changed" : "tag added" }, outcome),
+  );
+}
+
+function proofFacts({ proofs }) {
+  const described = proofs.map((proof) => [
+    `On ${proof.target}`,
+    [
+      proofTags({ proofs: [proof] }),
+      ` ${[PROOF_OUTCOMES[proof.outcome], proof.detail].filter(Boolean).join(": ")}.`,
+    ],
+  ]);
+  return Object.fromEntries(described);
+}
+
+function clusterDetails(cluster, result, signal) {
+  const { compilation, source, places } = result;
   const ofCluster = (each) => each.cluster === cluster.name;
   const artifacts = compilation.artifacts.filter(ofCluster);
   const missing = cluster.missing_feeds.join(", ");
+  const texts = irTexts(cluster, artifacts, result);
   return [
     h("h2", clusterSwatch(cluster.name), cluster.name),
-    facts({ Function: cluster.function, "Called in": cluster.caller, Device: cluster.device }),
+    facts({
+      Function: cluster.function,
+      "Called in": cluster.caller,
+      Device: cluster.device,
+      ...proofFacts(cluster),
+    }),
     compilation.failures
       .filter(ofCluster)
       .map(({ target, error }) => problem(`No executable for ${target}: ${error.message}`)),
@@ -48,74 +78,27 @@ function clusterDetails(cluster, { compilation, source }) {
       "p.row",
       artifacts.map((artifact) => artifactDownload(artifact, source)),
     ),
-    h(
-      "div.pair",
-      h(
-        "div",
-        h("h3", counted(cluster.arguments.length, "argument")),
-        table(
-          ["Tensor", "Kind", "Spec"],
-          cluster.arguments,
-          ({ name, kind, spec, required_by }) => [
-            name,
-            kind + (required_by && `, for ${required_by}`),
-            h("code", spec),
-          ],
-        ),
-      ),
-      h(
-        "div",
-        h("h3", counted(cluster.results.length, "result")),
-        table(["Tensor", "Spec"], cluster.results, ({ name, spec }) => [name, h("code", spec)]),
-      ),
-    ),
-    irViewer(artifacts, source),
+    h("div.pair", argumentTable(cluster.arguments), resultTable(cluster.results)),
+    texts.length && irViewer(cluster, texts, places, signal),
   ];
 }
 
-function irViewer(artifacts, source) {
-  const holder = h("div");
-  const choice = choices();
-  const kinds = Object.keys(ARTIFACT_KINDS).filter((kind) => ARTIFACT_KINDS[kind].isText);
-  const texts = kinds.flatMap((kind) => artifacts.filter((artifact) => artifact.kind === kind));
-  const buttons = texts.map((artifact) =>
-    choice(artifactTitle(artifact), () =>
-      fill(
-        holder,
-        awaited(async () => pagedText(await (await source.blob(artifact.digest)).text())),
-      ),
-    ),
-  );
-  buttons[0]?.click();
-  return (
-    texts.length && [
-      h("h3", "IR"),
-      h("div.row.strip", { role: "group", ariaLabel: "IR" }, buttons),
-      holder,
-    ]
+function argumentTable(tensors) {
+  return h(
+    "div",
+    h("h3", counted(tensors.length, "argument")),
+    table(["Tensor", "Kind", "Spec"], tensors, ({ name, kind, spec, required_by }) => [
+      [wrappable(name), required_by && h("small", "A constant for ", wrappable(required_by))],
+      kind,
+      h("code", spec),
+    ]),
   );
 }
 
-/** A browser would freeze while laying out megabytes of text. */
-function pagedText(text) {
-  const pages = Math.ceil(text.length / TEXT_PAGE_CHARACTERS);
-  const shown = h("pre", { tabIndex: 0 });
-  const input = h("input", {
-    type: "number",
-    min: 1,
-    max: pages,
-    value: 1,
-    required: true,
-    oninput: turn,
-  });
-  function turn() {
-    if (!input.validity.valid) return;
-    shown.textContent = text.slice(
-      (input.value - 1) * TEXT_PAGE_CHARACTERS,
-      input.value * TEXT_PAGE_CHARACTERS,
-    );
-    shown.scrollTop = 0;
-  }
-  turn();
-  return [pages > 1 && h("label.row.pager", "Page", input, `of ${number(pages)}`), shown];
+function resultTable(tensors) {
+  return h(
+    "div",
+    h("h3", counted(tensors.length, "result")),
+    table(["Tensor", "Spec"], tensors, ({ name, spec }) => [wrappable(name), h("code", spec)]),
+  );
 }

@@ -27,51 +27,45 @@ function groupColumn(report, show) {
   );
 }
 
-function explainedGraph(nodes, result) {
-  const { report } = result.compilation;
+function explainedGraph(nodes, { compilation: { report }, places, signal }) {
+  addReasons(nodes, report);
   const details = h(
     "aside.column.details",
     { ariaLabel: "Details", ariaLive: "polite" },
     graphLegend(),
   );
-  const view = new GraphView(nodes, {
-    name: "The graph",
-    signal: result.signal,
-    onChoose: (box) => fill(details, box ? boxDetails(box, view, explain) : graphLegend()),
-  });
+  const view = new GraphView(nodes, { name: "The graph", signal, onChoose });
 
-  function explain({ kind, node, cluster }) {
-    if (kind === "cluster")
-      return h(
-        "p",
-        h("a", { href: result.address("clusters", cluster) }, "Arguments, IR and downloads"),
-      );
-    if (!node?.isHostOp) return null;
-    const cure = report.groups.find((group) => group.host_ops.includes(node.host_op))?.cure;
-    return [
-      h("p.reason", h("strong", "On the host: "), report.host_ops[node.host_op].reason),
-      cure && h("p.cure", h("strong", "Cure: "), cure),
-    ];
+  function onChoose(box, cause) {
+    fill(details, box ? boxDetails(box, view, explain) : graphLegend());
+    details.scrollTop = 0;
+    if (cause !== "address")
+      places.record({ tab: "graph", item: boxKey(box) }, { browsing: cause === "arrow" });
   }
 
-  function reveal(box) {
-    view.element.scrollIntoView({ block: "nearest" });
-    view.reveal(box);
+  function explain({ kind, node, cluster }) {
+    if (kind === "cluster") {
+      const href = places.address({ tab: "clusters", item: cluster });
+      return h("p", h("a", { href }, "Arguments, IR and downloads"));
+    }
+    return (
+      node?.isHostOp && [
+        h("p.reason", h("strong", "On the host: "), node.reason),
+        node.group?.cure && h("p.cure", h("strong", "Cure: "), node.group.cure),
+      ]
+    );
   }
 
   const show = {
-    hostOp: (position) => reveal(nodes.find((node) => node.host_op === position).box),
-    cluster(name) {
-      const member = nodes.find((node) => node.cluster === name);
-      reveal(ancestorsOf(member.box).find((box) => box.kind === "cluster"));
+    hostOp: (position, event) =>
+      view.leadTo(nodes.find((node) => node.host_op === position).box, event),
+    cluster(name, event) {
+      const isWanted = (box) => box.kind === "cluster" && box.title === name;
+      view.leadTo(boxesIn(view.root).find(isWanted), event);
     },
   };
-  const stage = h(
-    "div.stage",
-    searchBox(nodes, (node) => reveal(node.box)),
-    view.element,
-  );
-  return h("div.columns.three", groupColumn(report, show), stage, details);
+  places.follow("graph", ({ item }) => view.show(boxWithKey(view.root, item), "address"));
+  return h("div.columns.three", groupColumn(report, show), h("div.stage", view.element), details);
 }
 
 function graphLegend() {

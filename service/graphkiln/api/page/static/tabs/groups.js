@@ -3,7 +3,7 @@
 
 const NAMES_AT_FIRST = 3;
 
-/** `show` has `hostOp(position)` and `cluster(name)`, or is null when there is no graph to lead to. */
+/** `show` has `hostOp(position, event)` and `cluster(name, event)`. It is null without a graph. */
 function groupList(report, show) {
   if (!report.host_ops.length) return h("p.empty", "No op is left on the host.");
   // An older release stored the ops without grouping them.
@@ -27,11 +27,8 @@ function groupTitle({ source, scope, host_ops }, report) {
 
 function groupCard(group, cause, report, show) {
   const lead = (text, go) => (show ? linkButton(text, go) : text);
-  const opLink = (position) => {
-    const { node } = report.host_ops[position];
-    return show ? nameLink(node, () => show.hostOp(position)) : node;
-  };
-  const clusterLink = (name) => lead([clusterSwatch(name), name], () => show.cluster(name));
+  const clusterLink = (name) =>
+    lead([clusterSwatch(name), name], (event) => show.cluster(name, event));
   const names = (items, render) =>
     items.length && longList("ul.inline", items, render, NAMES_AT_FIRST);
   const { source } = group;
@@ -40,21 +37,40 @@ function groupCard(group, cause, report, show) {
     h(
       "h3",
       { title: source?.file ?? "" },
-      lead(groupTitle(group, report), () => show.hostOp(group.host_ops[0])),
+      lead(wrappable(groupTitle(group, report)), (event) => show.hostOp(group.host_ops[0], event)),
       h("span.tag", group.code),
     ),
     source?.code && h("code.source", source.code),
     h("p", group.reason),
     group.cure && h("p.cure", h("strong", "Cure: "), group.cure),
+    opList(group.host_ops, report, show),
     facts({
       "Because of": cause && groupTitle(cause, report),
-      [counted(group.host_ops.length, "op")]: names(group.host_ops, opLink),
       Follows: names(group.clusters_before, clusterLink),
       Precedes: names(group.clusters_after, clusterLink),
       Crossing: crossing(group),
       Work: group.flops && flopCount(group.flops),
       "Holds back": held && counted(held, "more op"),
     }),
+  ];
+}
+
+/** The scope that the ops share is said once, which leaves the room to what tells them apart. */
+function opList(positions, report, show) {
+  const ops = positions.map((position) => ({ name: report.host_ops[position].node, position }));
+  const scope = ops.length > 1 ? sharedScope(ops, 0) : "";
+  const namesakes = Map.groupBy(ops, (op) => op.name);
+  function entry({ name, position }) {
+    const rest = name.slice(scope.length) || name;
+    const call = namesakes.get(name).length > 1 && report.host_ops[position].calls.at(-1);
+    return [
+      show ? nameLink(rest, (event) => show.hostOp(position, event)) : wrappable(rest),
+      call && h("small", ` in ${call.function}`),
+    ];
+  }
+  return [
+    h("p.muted.op-count", counted(ops.length, "op"), scope && [" in ", wrappable(scope)]),
+    longList("ul.plain.ops", ops, entry, NAMES_AT_FIRST),
   ];
 }
 

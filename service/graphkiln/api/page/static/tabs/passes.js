@@ -1,96 +1,42 @@
-// The Passes tab: the graph before and after each pass, with what changed marked.
+// The Passes tab: chooses a pass, and has the service draw the passes if it has not yet.
 "use strict";
 
 function passesTab(result) {
-  const { passes } = result.compilation;
-  if (!passes.some((pass) => pass.drawing_digest)) {
-    return h(
-      "div.column",
-      notice(
-        passes.some((pass) => pass.after_digest)
-          ? "An older release stored these passes without drawings. Compile the file again to see them."
-          : "This compilation kept no graphs between its passes. Compile the file with “Keep the graph after each pass” (--dump-passes) to see them.",
-      ),
-    );
-  }
-  const holder = h("div.awaited");
-  const choice = choices();
-  let comparison;
-  const buttons = passes.map((pass, index) =>
-    choice([h("span", pass.name), h("small", duration(pass.seconds))], () => {
-      comparison?.abort();
-      comparison = new AbortController();
-      const signal = AbortSignal.any([result.signal, comparison.signal]);
-      fill(
-        holder,
-        awaited(() => comparePass(passes[index - 1], pass, result.source, signal)),
-      );
-    }),
+  const { compilation, source } = result;
+  if (compilation.passes.some((pass) => pass.drawing_digest))
+    return passChooser(compilation.passes, result);
+  if (!source.passes) return h("div.column", notice("The passes were not saved in this file."));
+  return awaited(
+    async () => passChooser(await source.passes(compilation.id), result),
+    "Running the passes again to draw them…",
   );
-  buttons[Math.min(1, passes.length - 1)].click();
+}
+
+function passChooser(runs, result) {
+  const { places, signal } = result;
+  const passes = runs.map((run, at) => {
+    const repeats = runs.slice(0, at).filter(({ name }) => name === run.name).length;
+    const previous = runs[at - 1];
+    const isIdle = previous?.after_digest === run.after_digest;
+    return { ...run, previous, isIdle, key: repeats ? `${run.name}.${repeats + 1}` : run.name };
+  });
+  const first = passes.find((pass) => pass.previous && !pass.isIdle) ?? passes[0];
+  const strip = choices(({ key }) => places.go({ tab: "passes", item: key }));
+  const buttons = passes.map((pass) =>
+    strip.button(pass, pass.isIdle ? h("span.muted", { title: "No change" }, pass.name) : pass.name),
+  );
+  const holder = h("div.awaited");
+  const showPass = whenChanged(signal, (pass, whileShown) => {
+    strip.press(pass);
+    fill(
+      holder,
+      awaited(() => comparePass(pass, result, whileShown)),
+    );
+  });
+  places.follow("passes", ({ item }) => showPass(passes.find(({ key }) => key === item) ?? first));
   return h(
     "div.passes",
     h("div.row.strip", { role: "group", ariaLabel: "Passes" }, buttons),
     holder,
-  );
-}
-
-async function comparePass(previous, pass, source, signal) {
-  const [before, after] = await Promise.all(
-    [previous, pass].map((each) => each && loadDrawing(source, each.drawing_digest)),
-  );
-  const changes = before ? markChanges(before, after) : [];
-  const details = h("div.column.details", { ariaLive: "polite" });
-  const views = {};
-
-  function side(key, title, nodes, run) {
-    const name = `${title} ${pass.name}`;
-    const onChoose = (box) => fill(details, box && boxDetails(box, views[key]));
-    views[key] = new GraphView(nodes, { name, signal, onChoose });
-    const stem = `${key}-${pass.name}`;
-    const download =
-      !source.lacks?.(run.after_digest) &&
-      downloadButton("GraphDef", fileName(stem, "graph.pb"), () => source.blob(run.after_digest));
-    return h(
-      "div.stage",
-      h("div.row.caption", h("h2", name), h("span.muted", counted(nodes.length, "node")), download),
-      searchBox(nodes, (node) => views[key].reveal(node.box)),
-      views[key].element,
-    );
-  }
-
-  function changeLink(entry) {
-    const { name, op } = entry.after ?? entry.before;
-    const reveal = () =>
-      Object.keys(views).forEach((key) => entry[key] && views[key].reveal(entry[key].box));
-    return [
-      h(`span.tag.${entry.change}`, CHANGE_SIGNS[entry.change]),
-      h("span", nameLink(name, reveal), " ", h("small", op)),
-    ];
-  }
-
-  const totals = Array.from(
-    Map.groupBy(changes, (entry) => entry.change),
-    ([change, entries]) =>
-      h(`span.tag.${change}`, `${CHANGE_SIGNS[change]} ${number(entries.length)} ${change}`),
-  );
-  const unchanged = before
-    ? "No node's op, inputs, device or cluster changed."
-    : "This is the graph as it was read.";
-  return h(
-    "div.columns.compared",
-    before && side("before", "Before", before, previous),
-    side("after", "After", after, pass),
-    h(
-      "aside",
-      { ariaLabel: "Changes" },
-      h(
-        "div.column",
-        h("h2", "What changed"),
-        h("p.row", totals.length ? totals : unchanged),
-        longList("ul.plain.changes", changes, changeLink),
-      ),
-      details,
-    ),
   );
 }
