@@ -66,3 +66,20 @@ def download(page, title):
     with page.expect_download() as started:
         page.get_by_role("button", name=f"Download {title}").click()
     return started.value.suggested_filename, started.value.path().read_bytes()
+
+
+def show(page, server, compilation, place=""):
+    page.goto(f"{server.http}/#{compilation['id']}{place}")
+
+
+def press(page, name):
+    """Presses a button by keyboard."""
+    page.get_by_role("button", name=name, exact=isinstance(name, str)).first.press("Enter")
+
+
+def chosen_title(page):
+    return page.get_by_label("Details", exact=True).get_by_role("heading", level=2)
+
+
+def zoom(page):
+    return canvas(page).evaluate("canvas => canvas._cyreg.cy.zoom()")

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from graphkiln.errors import InvalidInput
-from graphkiln.ir import protos
+from graphkiln.ir import kinds, protos
 from graphkiln.options import Options
 from graphkiln.pass_list import FORMS
 from graphkiln.report import drawing
@@ -104,6 +104,22 @@ def test_a_function_with_a_branch_inside_a_loop(form):
     assert (text["body"], branch["body"]) == ("then_branch", "body")
     assert nodes[branch["parent"]]["op"].endswith("While")
     assert text["specs"] == ["string[2,2]"]
+
+
+def test_a_check_within_a_cluster_leaves_no_op_unexplained():
+    def checked(x):
+        y = tf.tanh(x @ x)
+        with tf.control_dependencies([tf.Assert(tf.reduce_sum(y) > 0, [y])]):
+            return tf.sin(y @ x)
+
+    traced = tf.function(checked, autograph=False).get_concrete_function(tf.TensorSpec([2, 2]))
+    data = traced.graph.as_graph_def().SerializeToString()
+    result = rewrite(data, Options(targets=(), policy="all"))
+    assert_agrees_with_report(result)
+    nodes = nodes_of(result.drawing)
+    assert any("raises the error" in node.get("reason", "") for node in nodes)
+    plain = (node for node in nodes if node.keys().isdisjoint({"cluster", "host_op", "helper"}))
+    assert {node["op"] for node in plain} <= kinds.PLUMBING
 
 
 @pytest.mark.parametrize(

@@ -98,23 +98,23 @@ function awaited(make, waiting = "Loading…") {
  */
 function inBatches(list, items, render, atFirst = LIST_BATCH) {
   let shown = 0;
-  const more = button("", showNext, { className: "link more" });
-  function showMore(batch) {
-    list.append(...items.slice(shown, shown + batch).map((item, at) => render(item, shown + at)));
+  const more = button("", () => showMore(LIST_BATCH, focusOn), { className: "link more" });
+  function showMore(batch, withFirst) {
+    const added = items.slice(shown, shown + batch).map((item, at) => render(item, shown + at));
+    list.append(...added);
+    // The button moves away or goes, so the focus has to pass on before it does.
+    withFirst?.(added[0]);
     shown += batch;
     more.hidden = shown >= items.length;
     more.textContent = `${number(items.length - shown)} more…`;
   }
-  // The button moves away or goes, so the focus passes to the first new item.
-  function showNext() {
-    const position = shown;
-    showMore(LIST_BATCH);
-    const first = list.children[position];
-    (first.querySelector("a, button") ?? Object.assign(first, { tabIndex: -1 })).focus();
-  }
   more.reach = (position) => position >= shown && showMore(position - shown + LIST_BATCH);
   showMore(atFirst);
   return more;
+}
+
+function focusOn(item) {
+  (item.querySelector("a, button, input") ?? Object.assign(item, { tabIndex: -1 })).focus();
 }
 
 function longList(selector, items, render, atFirst) {
