@@ -114,12 +114,18 @@ def test_a_check_within_a_cluster_leaves_no_op_unexplained():
 
     traced = tf.function(checked, autograph=False).get_concrete_function(tf.TensorSpec([2, 2]))
     data = traced.graph.as_graph_def().SerializeToString()
-    result = rewrite(data, Options(targets=(), policy="all"))
+    result = rewrite(data, Options(targets=(), policy="all", dump_passes=True))
     assert_agrees_with_report(result)
     nodes = nodes_of(result.drawing)
     assert any("raises the error" in node.get("reason", "") for node in nodes)
     plain = (node for node in nodes if node.keys().isdisjoint({"cluster", "host_op", "helper"}))
     assert {node["op"] for node in plain} <= kinds.PLUMBING
+    # The check has left the cluster's function, and the sizes still agree.
+    inside = [node for node in nodes_of(result.passes[-1].drawing) if "cluster" in node]
+    kept = [n for n in inside if n["op"] != "_Arg" and n.keys().isdisjoint({"added", "extra"})]
+    dropped = sum(node.get("dropped", 0) for node in inside)
+    assert dropped
+    assert len(kept) + dropped == sum(len(each.nodes) for each in result.report.clusters)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def describe(
     for each in placed:
         report.clusters.append(_cluster(each, function_names))
         report.compiled_op_count += sum(
-            node.op not in kinds.PLUMBING for node in _submitted(each.subgraph.members)
+            node.op not in kinds.PLUMBING for node in submitted_nodes(each.subgraph.members)
         )
     report.control_edges.extend(_control_edges(unit, function_names))
     host = _host_nodes(unit)
@@ -85,12 +85,12 @@ def _control_edges(
                 )
 
 
-def _submitted(nodes: list[Node]) -> Iterator[Node]:
+def submitted_nodes(nodes: list[Node]) -> Iterator[Node]:
     for node in nodes:
         if not node.origin.added and node.op != kinds.ARG:
             yield node
         for body in node.bodies:
-            yield from _submitted(body.nodes)
+            yield from submitted_nodes(body.nodes)
 
 
 def _on_host(graph: Graph, calls: set[Node]) -> Iterator[Node]:
@@ -108,7 +108,7 @@ def _cluster(placed: Cluster, function_names: Mapping[Graph, str]) -> report_pb2
         function=function_names[subgraph.body],
         caller=function_names.get(placed.graph, ""),
         device=placed.call.device,
-        nodes=[node.name for node in _submitted(subgraph.members)],
+        nodes=[node.name for node in submitted_nodes(subgraph.members)],
         binding=lowered.binding if lowered else None,
         in_place=updates_in_place(subgraph, table),
     )

@@ -1,7 +1,7 @@
 """A graph as the web page draws it: JSON with each op's edges, shapes, cluster and stack."""
 
 import json
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +16,7 @@ from graphkiln.pass_list import FORMS, PASSES, Step
 from graphkiln.passes.encapsulate import Subgraph
 from graphkiln.passes.unit import Unit
 from graphkiln.passes.user_marks import TAGS
+from graphkiln.report.describe import submitted_nodes
 from graphkiln.report.drawn_attributes import AttributeSets
 from graphkiln.report.source_lines import is_own, user_frame
 from graphkiln.specs import Spec
@@ -180,11 +181,21 @@ class Drawing:
                 first = len(self._entries)
                 self._add_graph(body, shared)
                 if cluster:
-                    # The report counts neither the call nor the constants that were copied in.
-                    names = {member.name for member in cluster.subgraph.members}
-                    inner = self._entries[first : first + len(body.nodes)]
-                    for each in (entry, *(each for each in inner if each["name"] not in names)):
-                        each["extra"] = True
+                    self._reconcile(entry, cluster.subgraph, self._entries[first:])
+
+    @staticmethod
+    def _reconcile(call: _Entry, subgraph: Subgraph, inner: list[_Entry]) -> None:
+        """Says how a cluster's function differs from the nodes that the report lists for it."""
+        listed = Counter(node.name for node in submitted_nodes(subgraph.members))
+        call["extra"] = True
+        for entry in inner:
+            if entry["op"] == kinds.ARG or "added" in entry:
+                continue
+            if listed[entry["name"]]:
+                listed[entry["name"]] -= 1
+            else:
+                entry["extra"] = True
+        call["dropped"] = listed.total()
 
     def _shown(self, graph: Graph) -> Iterator[Node]:
         opened = [self._opened[node] for node in graph.nodes if node in self._opened]

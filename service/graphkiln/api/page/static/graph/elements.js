@@ -8,15 +8,14 @@ textRuler.font = `${GRAPH_FONT_SIZE}px ${GRAPH_FONT}`;
 function boxContents(box) {
   const frame = box.node?.isHostOp && shownFrame(box.node);
   return [
-    box.node && !box.title.endsWith(box.node.op) && box.node.op,
+    box.node && !box.title.endsWith(box.node.op) && clipped(box.node.op, LONGEST_NAME),
     box.children.length && nodeCount(box),
     box.kind !== "cluster" && box.clusters && counted(box.clusters, "cluster"),
     (box.hostOps || box.helpers) && `${HOST_SIGN} ${box.children.length ? hostCount(box) : "host"}`,
-    frame && sourceLine(frame),
+    frame && clipped(sourceLine(frame), LONGEST_NAME),
     box.children.length && box.changes && `${number(box.changes)} differ`,
   ]
     .filter(Boolean)
-    .map((part) => clipped(part, LONGEST_NAME))
     .join(" · ");
 }
 
@@ -25,10 +24,11 @@ function withAdded(text, added) {
   return added ? `${text} + ${number(added)} added` : text;
 }
 
-function nodeCount({ cluster, ops, submitted }) {
+function nodeCount({ cluster, ops, submitted, dropped }) {
   if (!cluster) return counted(ops, "node");
-  if (!submitted) return counted(ops, "added node");
-  return withAdded(counted(submitted, "node"), ops - submitted);
+  if (!submitted && !dropped) return counted(ops, "added node");
+  const count = withAdded(counted(submitted + dropped, "node"), ops - submitted);
+  return dropped ? `${count} − ${number(dropped)} dropped` : count;
 }
 
 function hostCount({ hostOps, helpers }) {

@@ -8,7 +8,7 @@ const MOST_CHILDREN = 30;
 const RANGES_PER_BOX = 10;
 const FEW_NODES = 8;
 const FEW_ENDS = 4;
-const BOX_TOTALS = ["ops", "submitted", "hostOps", "helpers", "changes", "clusters"];
+const BOX_TOTALS = ["ops", "submitted", "dropped", "hostOps", "helpers", "changes", "clusters"];
 
 /** Returns the root, and gives each node its `box`. A work list keeps depth off the call stack. */
 function foldGraph(nodes) {
@@ -122,15 +122,16 @@ function inRanges(boxes) {
 function addUp(box) {
   const { node } = box;
   const own = {
-    ops: node,
+    ops: Boolean(node),
     submitted: node && isSubmitted(node),
+    dropped: node?.dropped,
     hostOps: node?.isHostOp && !node.helper,
     helpers: node?.helper,
-    changes: node?.change,
+    changes: Boolean(node?.change),
     clusters: box.kind === "cluster",
   };
   for (const total of BOX_TOTALS)
-    box[total] = box.children.reduce((sum, child) => sum + child[total], own[total] ? 1 : 0);
+    box[total] = box.children.reduce((sum, child) => sum + child[total], Number(own[total] ?? 0));
 }
 
 /** Every box inside this one, the outer ones first. */
