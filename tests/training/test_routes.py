@@ -150,6 +150,10 @@ def test_the_faster_route_is_kept_and_a_later_job_tries_no_other(
     assert str(first.explain()).startswith("Step time: plain ")
     assert (routing.compile_seconds_spent > 0, routing.compile_seconds_saved) == (True, 0)
     eventually(lambda: server.metric("graphkiln_job_verdicts_total", route=winner) > verdicts)
+    listed = server.rest.get("/v1/compilations").json()["compilations"]
+    timed = next(each["id"] for each in listed if not each["label"].startswith("explain "))
+    (shown,) = server.rest.get(f"/v1/compilations/{timed}/description").json()["verdicts"]
+    assert shown["step_seconds"] == routing.step_seconds
     asked = server.metric("graphkiln_requests_total", method="Compile")
     for machine in ("cache", "another machine"):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / machine))

@@ -113,7 +113,7 @@ class Service:
         # Inside the graph they are part of the cache key, so the lines are this job's own.
         graph.debug_info.CopyFrom(request.stack_traces(trace))
         options = _for_route(request.options_of(trace, signature, self.settings), route, job)
-        return self.client.compile(graph, options, job=job, label=self.name).report
+        return self.client.compile(graph, options, job=job, label=f"explain {self.name}").report
 
     def ask(self, question: Callable[[], _Answer]) -> _Answer:
         """`question` asks for a result and then for its blobs."""

@@ -9,7 +9,9 @@ function shapeFields(input, wasGiven) {
   const name = input.key || input.name;
   const sizes = input.shape.map(Number);
   const isOpen = input.unknown_rank || sizes.includes(UNKNOWN_SIZE);
-  if (!isOpen && !wasGiven) return { element: h("code", input.spec), spec: () => "" };
+  // Such as a table's handle, which has no sizes.
+  const isOpaque = input.dtype === "resource" && !input.needs_shape;
+  if (isOpaque || (!isOpen && !wasGiven)) return { element: h("code", input.spec), spec: () => "" };
 
   const dimensions = h("span.row");
   const dtypes = input.dtype === "resource" && h(
@@ -58,14 +60,17 @@ function shapeFields(input, wasGiven) {
     return `${dtypes ? `resource:${dtypes.value}` : input.dtype}[${given}]`;
   }
 
+  const hints = [
+    isOpen && !input.needs_shape && "optional",
+    input.unknown_rank && "any number of dimensions",
+  ];
   const element = h(
     "span.row.shape",
     { oninput: () => (isTouched = true) },
     dtypes || h("code", input.dtype),
     dimensions,
     rankButtons,
-    input.unknown_rank && h("small", "any number of dimensions"),
-    isOpen && !input.needs_shape && h("small", "optional"),
+    h("small", hints.filter(Boolean).join(", ")),
   );
   return { element, spec };
 }
