@@ -14,7 +14,7 @@ REQUEST_ID_KEY = "x-request-id"
 
 _SERVED_WHILE_DRAINING = frozenset(
     {"GetCompilation", "WatchCompilation", "CancelCompilation"}
-    | {"GetGraph", "GetDump", "DownloadBlob"}
+    | {"DescribeCompilation", "GetGraph", "GetDump", "DownloadBlob"}
 )
 _UNAVAILABLE_RETRY_SECONDS = 1
 
