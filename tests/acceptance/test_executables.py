@@ -18,6 +18,7 @@ from tests.acceptance.plain_function import PlainFunction, outputs
 from tests.support import shared
 from tests.support.device_code import cuda_architectures, is_for_cuda
 from tests.support.functions import function_request
+from tests.support.sampling import sample, without_the_largest
 
 GPU = "cuda:sm_90"
 NO_WORK = {
@@ -126,7 +127,7 @@ def check_gpu(server, name, requests):
     assert architectures == ({90} if compiled else set())
 
 
-@pytest.mark.parametrize("entry", shared.corpus_entries())
+@pytest.mark.parametrize("entry", without_the_largest(shared.corpus_entries()))
 def test_corpus_executables_give_their_clusters_results(server, run_elsewhere, entry):
     check_cpu(server, run_elsewhere, entry["file"], corpus_requests(entry))
 
@@ -136,11 +137,11 @@ def test_program_executables_give_their_clusters_results(server, run_elsewhere, 
     check_cpu(server, run_elsewhere, name, case_requests(name))
 
 
-@pytest.mark.parametrize("entry", shared.corpus_entries()[::2])
+@pytest.mark.parametrize("entry", without_the_largest(sample(shared.corpus_entries())))
 def test_the_corpus_compiles_for_a_gpu(server, entry):
     check_gpu(server, entry["file"], corpus_requests(entry))
 
 
-@pytest.mark.parametrize("name", shared.case_names())
+@pytest.mark.parametrize("name", sample(shared.case_names()))
 def test_the_programs_compile_for_a_gpu(server, name):
     check_gpu(server, name, case_requests(name))

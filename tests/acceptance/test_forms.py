@@ -9,6 +9,7 @@ import tensorflow as tf
 from tests.support import forms, shared
 from tests.support.functions import assert_close
 from tests.support.graphs import parsed
+from tests.support.sampling import without_the_largest
 
 
 @functools.lru_cache(maxsize=1)
@@ -26,7 +27,9 @@ def oracle(entry_text):
     return feeds, dict(zip(names, values.values(), strict=True)), corpus.run(original, entry, feeds)
 
 
-@pytest.mark.parametrize(("entry", "variant"), forms.matrix(shared.corpus_entries()))
+@pytest.mark.parametrize(
+    ("entry", "variant"), forms.matrix(without_the_largest(shared.corpus_entries()))
+)
 def test_a_corpus_graph_gives_its_original_results(entry, variant):
     feeds, variables, expected = oracle(json.dumps(entry))
     options = shared.corpus_options(entry, policy="all", targets=())

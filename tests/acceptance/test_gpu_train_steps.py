@@ -12,8 +12,9 @@ from graphkiln.compiler.xla import compile_executable
 from graphkiln.rewrite import rewrite
 from tests.support.device_code import cuda_architectures, is_for_cuda
 from tests.support.functions import function_request
+from tests.support.sampling import sample
 
-ARCHITECTURES = (80, 90)
+ARCHITECTURES = sample((90, 80))
 CLASSES = 4
 
 

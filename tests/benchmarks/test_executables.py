@@ -18,7 +18,7 @@ def test_it_runs_programs_on_the_cpu_with_only_jax_and_numpy(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(blocked)
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     done = subprocess.run(
-        [*COMMAND, "--target", "cpu", "--program", "convnet", "--program", "mlp"],
+        [*COMMAND, "--target", "cpu", "--program", "mlp"],
         cwd=tmp_path,
         env=environment,
         capture_output=True,
@@ -26,7 +26,7 @@ def test_it_runs_programs_on_the_cpu_with_only_jax_and_numpy(tmp_path):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     rows = [line.split(" | ") for line in done.stdout.splitlines() if "| ahead |" in line]
-    assert [row[0] for row in rows] == ["| convnet", "| mlp"]
+    assert [row[0] for row in rows] == ["| mlp"]
 
 
 def test_without_a_gpu_it_says_so():

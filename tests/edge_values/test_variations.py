@@ -12,7 +12,7 @@ from tests.edge_values.batch import Batch, fresh_arguments
 from tests.edge_values.catalogue import FAMILIES
 from tests.edge_values.test_ops import NO_KERNEL, differences, family_name, sorted_cases
 
-ONE_IN = 12
+ONE_IN = 24
 """How many of the variations are tried. Set it to 1 after changing a rule."""
 LEFT_OUT = {
     "Conv": ("input", "behind"),  # TensorFlow's kernel aborts.

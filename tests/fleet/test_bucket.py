@@ -81,7 +81,7 @@ class Workers:
         self.may_compile.set()
         self.compile_error = None
 
-    async def run(self, task, progress=None, offer=None):
+    async def run(self, task, progress=None, offer=None, is_foreground=None):
         if task.kind == "compile":
             await self.may_compile.wait()
             if self.compile_error:
@@ -109,7 +109,7 @@ class Front:
         routes = plan_routes(self.cache.engine.offers, "jaxlib", ["cpu"], pb.Job())
         options = Options(fetches=("y",), policy="all")
         submission = Submission(digest_of(graph), options, routes, hint=hint)
-        return await self.compilations.submit(submission, background)
+        return await self.compilations.submit(submission, background, foreground=not background)
 
     async def download(self, digest):
         return b"".join((await self.cache.open_blob(digest))[1])

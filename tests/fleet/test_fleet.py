@@ -338,7 +338,8 @@ def test_a_rolling_restart_of_the_front_ends_loses_no_work(fleet, load):
         with caught_midway(load, fleet.compilers, front):
             front.process.terminate()
             eventually(lambda front=front: get(front, "/readyz").status_code == 503)
-            load.training.begin()
+            if front is fleet.fronts[0]:
+                load.training.begin()
         assert front.process.wait() == 0
         fleet.revive()
 

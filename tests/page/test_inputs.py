@@ -1,6 +1,5 @@
 """From a drop to an executable, by filling in the sizes that the page asks for."""
 
-import os
 import re
 
 import pytest
@@ -9,12 +8,13 @@ from playwright.sync_api import expect
 from tests.page import browser
 from tests.service.graphs import counter_step, layer, unique
 from tests.support import shared
+from tests.support.sampling import FULL
 
 _SAMPLE = ("mlnet_cifar.pb", "tf2onnx_regression_train.meta")
 CORPUS = [
     each
     for each in (*shared.corpus_entries(), *shared.corpus_entries(runnable=False))
-    if os.environ.get("FULL_MATRIX") or each.id in (None, *_SAMPLE)
+    if FULL or each.id in (None, *_SAMPLE)
 ]
 
 

@@ -8,7 +8,9 @@ from graphkiln_client.v1 import kiln_pb2
 from tests.page import browser
 
 
-def test_a_jobs_passes_hlo_proofs_and_step_times(page, server):
+def test_a_jobs_passes_hlo_proofs_and_step_times(page, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
     def step_on_the_page(x):
         return tf.tanh(x @ x) * 1.625
 

@@ -6,6 +6,7 @@ from graphkiln.rewrite import rewrite
 from tests.properties.functions import RandomFunction
 from tests.support import forms
 from tests.support.functions import assert_same_steps
+from tests.support.sampling import sample
 
 
 def check_function(seed, variant=None):
@@ -18,7 +19,7 @@ def check_function(seed, variant=None):
     assert "lowering_failed" not in {each.code for each in result.report.host_ops}
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", sample(range(20)))
 def test_a_random_function_behaves_as_before(seed):
     check_function(seed)
 

@@ -12,6 +12,7 @@ from tests.properties.programs import SHAPE, Program
 from tests.support import forms
 from tests.support.functions import assert_close
 from tests.support.graphs import control_flow, session, v1
+from tests.support.sampling import sample
 
 
 class GraphState:
@@ -97,7 +98,7 @@ def check_graph(seed, variant=None):
     assert "lowering_failed" not in {each.code for each in result.report.host_ops}
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", sample(range(20)))
 def test_each_root_of_a_random_graph_behaves_as_before(seed):
     check_graph(seed)
 

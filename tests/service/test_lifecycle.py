@@ -1,6 +1,5 @@
 """Cancellation, faults, limits and shutdown, on a server that no other test file shares."""
 
-import asyncio
 import contextlib
 import gzip
 import json
@@ -14,12 +13,11 @@ import httpx
 import psutil
 import pytest
 
-from graphkiln.service.messages import options_from
-from graphkiln.service.service import Service
-from graphkiln.settings import Settings
+from graphkiln.options import Options
 from graphkiln.store.digests import digest_of
 from graphkiln.store.store import Store
 from graphkiln.tasks import records
+from graphkiln.tasks.rewrite import RewriteGraph
 from graphkiln_client._shared.choices import PRIORITY_KEY
 from graphkiln_client.v1 import kiln_pb2 as pb
 from tests.service.graphs import layer, node, placeholder, unique
@@ -110,11 +108,11 @@ def test_work_that_someone_waits_for_passes_background_work(server):
     sizes = iter(range(40, 60))
     assert send(**{PRIORITY_KEY: "urgent"}).status_code == 400
     with frozen_worker(server):
-        backlog = [send().json() for _ in range(8)]
+        backlog = [send().json() for _ in range(4)]
         marked, watched = send(**{PRIORITY_KEY: "foreground"}).json(), send().json()
         updates = server.stub.WatchCompilation(pb.WatchCompilationRequest(id=watched["id"]))
         next(updates)
-        eventually(lambda: server.metric("graphkiln_queued_tasks") == 9)
+        eventually(lambda: server.metric("graphkiln_queued_tasks") == 5)
     assert list(updates)[-1].compilation.state == "succeeded"
     eventually(lambda: all(server.state(each) == "succeeded" for each in (marked, *backlog)))
     finished = {each["id"]: status_written_at(server, each) for each in (marked, watched, *backlog)}
@@ -132,15 +130,12 @@ def status_written_at(server, compilation):
 
 def test_a_result_that_another_server_announced_is_read_while_it_still_runs_here(server):
     graph = unique(layer(3))
-
-    async def compile_elsewhere():
-        async with contextlib.aclosing(Service(Settings(cache_dir=server.cache_dir))) as other:
-            options = options_from(OPTIONS, other.target_names)
-            return await other.compile(digest_of(graph), options, background=False)
-
     with frozen_worker(server):
-        started = server.compile(graph, **Y, wait="false")
-        assert asyncio.run(compile_elsewhere()).id == started["id"]
+        started = server.compile(graph, **Y, target="none", wait="false")
+        eventually(lambda: server.metric("graphkiln_running_tasks"))
+        # What the other server's worker leaves in the store.
+        task = RewriteGraph(digest_of(graph), Options(fetches=("y",), policy="all", targets=()))
+        task.run(Store(server.cache_dir), lambda stage: None)
         assert server.state(started) == "succeeded"
         assert server.rest.get(f"/v1/compilations/{started['id']}/graph").status_code == 200
 

@@ -6,7 +6,6 @@ and with N sets of them, and more random programs.
 
 import contextlib
 import functools
-import os
 import random
 from dataclasses import dataclass, replace
 
@@ -21,13 +20,11 @@ from graphkiln.verify.fallback import never_compiling
 from graphkiln.verify.graphs import GraphIndex
 from graphkiln.verify.reference_runtime.runner import LoadedGraph, Raised
 from tests.support.functions import assert_same_steps, load_function
+from tests.support.sampling import FULL
 from tests.support.session_call import SessionCall
 
 MARK = "_xla_outside_compilation"
 FALLBACK = "lazy-fallback"
-_LARGEST_GRAPH = "tfnet_lstm_crf.meta"
-"""It takes a third of the matrix's time."""
-_FULL = int(os.environ.get("FULL_MATRIX", "0"))
 _OWN_OPS = {
     "launch": {"XlaLaunch"},
     "lazy": {"_XlaCompile", "_XlaRun"},
@@ -88,7 +85,7 @@ class Variant:
 
 
 def program_seeds():
-    return range(100, 100 + (25 * _FULL or 5))
+    return range(100, 100 + (25 * FULL or 5))
 
 
 def matrix(subjects):
@@ -96,8 +93,8 @@ def matrix(subjects):
     paths, cells = ("host-compute", "lazy", "functions", FALLBACK, "launch"), []
     for index, subject in enumerate(subjects):
         subject = subject if hasattr(subject, "marks") else pytest.param(subject)
-        seeds = [index * 100 + each + 1 for each in range(_FULL or 1)]
-        if _FULL:
+        seeds = [index * 100 + each + 1 for each in range(FULL or 1)]
+        if FULL:
             variants = [Variant(path, marks) for marks in (0, *seeds) for path in paths]
         else:
             # Other tests run every subject as `launch` with no marks.
@@ -105,8 +102,6 @@ def matrix(subjects):
             variants = [Variant(first, seeds[0]), Variant(second, seeds[0] * (second == "launch"))]
             variants = variants[: 1 + index % 2]
         name = subject.id or subject.values[0]
-        if name == _LARGEST_GRAPH and not _FULL:
-            continue
         cells += [
             pytest.param(*subject.values, each, id=f"{name}-{each}", marks=subject.marks)
             for each in variants

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tests.support import shared
 from tests.support.functions import assert_close, assert_steps_agree
+from tests.support.sampling import FULL
 
 pytestmark = pytest.mark.filterwarnings("error::graphkiln_client.KilnWarning")
 
@@ -25,7 +26,11 @@ def test_a_program_behaves_as_in_plain_tensorflow(name, compiled, runtime, capfd
         assert_close(*(tf.strings.to_number(each) for each in (ours, plain)))
 
 
-@pytest.mark.parametrize("policy", ["fast", "all"])
+@pytest.mark.parametrize(
+    ("runtime", "policy"),
+    [("artifact", "fast"), ("launch", "all")]
+    + [("artifact", "all"), ("launch", "fast")] * bool(FULL),
+)
 @pytest.mark.parametrize("name", shared.numerics_names())
 def test_what_xla_alone_gets_wrong_is_right(name, policy, compiled):
     assert_steps_agree(shared.numerics().CASES[name], functools.partial(compiled, policy=policy))

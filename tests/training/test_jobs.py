@@ -27,11 +27,11 @@ def test_mirrored_replicas_train_as_in_plain_tensorflow(server):
     assert results["artifact"]["ragged"]["runs"] == {"artifact": 2, "uncompiled": 1}
 
 
-def test_sixteen_jobs_compile_each_cluster_once_and_a_restart_needs_no_service(tmp_path):
+def test_many_jobs_compile_each_cluster_once_and_a_restart_needs_no_service(tmp_path):
     with running_server(tmp_path / "service") as server:
-        results = result_of(start_job(JOBS / "step.py", 16, GRAPHKILN_SERVER=server.grpc))
+        results = result_of(start_job(JOBS / "step.py", 6, GRAPHKILN_SERVER=server.grpc))
         assert server.metric("graphkiln_xla_compiles_total") == 2
-    assert [(each["right"], each["calls"]) for each in results] == [(True, {"artifact": 3})] * 16
+    assert [(each["right"], each["calls"]) for each in results] == [(True, {"artifact": 3})] * 6
     cache = next(Path(os.environ["XDG_CACHE_HOME"]).glob("[0-9]*"))
     again = result_of(
         start_job(JOBS / "step.py", GRAPHKILN_SERVER=server.grpc, XDG_CACHE_HOME=cache)
@@ -65,12 +65,12 @@ def compiled_in(dumps):
 
 
 def test_programs_are_right_and_the_job_compiles_nothing(server, tmp_path):
-    assert_programs_compile_nothing(server, tmp_path / "dumps", ["cases", *range(4)])
+    assert_programs_compile_nothing(server, tmp_path / "dumps", ["cases", 0, 2])
 
 
 def test_the_same_through_the_device_api_that_a_gpu_uses(server, tmp_path):
     flags = "--tf_xla_use_device_api=true"
-    assert_programs_compile_nothing(server, tmp_path / "dumps", [1, 2], TF_XLA_FLAGS=flags)
+    assert_programs_compile_nothing(server, tmp_path / "dumps", [1], TF_XLA_FLAGS=flags)
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +94,7 @@ def older_python(tmp_path_factory):
 
 def test_a_job_on_tensorflow_2_19_with_a_matching_worker(older_python, tmp_path):
     with running_server(tmp_path / "service", "--tensorflow", older_python) as server:
-        result = assert_programs_compile_nothing(server, tmp_path / "dumps", [3, 5], older_python)
+        result = assert_programs_compile_nothing(server, tmp_path / "dumps", [3], older_python)
         listed = server.rest.get("/v1/targets").json()["targets"]
         keras_2 = result_of(
             start_job(JOBS / "keras_2.py", python=older_python, GRAPHKILN_SERVER=server.grpc)

@@ -17,6 +17,7 @@ from graphkiln_client._routes.race import Race
 from tests.service.running import eventually
 from tests.support import shared
 from tests.support.functions import assert_close, assert_steps_agree
+from tests.support.sampling import sample
 from tests.training.test_failures import X
 
 pytestmark = pytest.mark.filterwarnings("error::graphkiln_client.KilnWarning")
@@ -45,7 +46,7 @@ def alternating(request, server, monkeypatch):
     return functools.partial(kiln.function, server=server.grpc, wait=True)
 
 
-@pytest.mark.parametrize("name", shared.case_names())
+@pytest.mark.parametrize("name", sample(shared.case_names(), start=1))
 def test_a_program_gives_plain_results_wherever_its_route_changes(name, alternating):
     function, steps = assert_steps_agree(shared.cases().CASES[name], alternating)
     assert sorted(function.calls[way] for way in ("artifact", "uncompiled")) == [

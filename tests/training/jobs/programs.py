@@ -19,6 +19,7 @@ import graphkiln_client as kiln
 from tests.properties.functions import RandomFunction
 from tests.support import shared
 from tests.support.functions import assert_close, assert_steps_agree
+from tests.support.sampling import sample
 
 waiting = functools.partial(kiln.function, wait=True)
 DEADLINE_SECONDS = 120
@@ -113,7 +114,7 @@ def fit():
 
 def programs():
     wants_cases = "cases" in sys.argv and shared.SHARED.is_dir()
-    for name, build in shared.cases().CASES.items() if wants_cases else ():
+    for name, build in sample(shared.cases().CASES.items()) if wants_cases else ():
         yield name, lambda build=build: assert_steps_agree(build, waiting)[0]
     for seed in filter(str.isdigit, sys.argv[1:]):
         yield f"seed {seed}", lambda seed=seed: random_function(int(seed))
