@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from tests.support.sampling import only_in_full
+
 GRAPH = """
 node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
 node { name: "square" op: "MatMul" input: "x" input: "x"
@@ -39,9 +41,14 @@ def install(uv, folder, requirement, constraints):
     return run
 
 
-def test_the_server_extra_compiles_a_graph(uv, wheel, pins, tmp_path):
+def test_the_server_extra_says_that_it_needs_tensorflow(uv, wheel, pins, tmp_path):
     run = install(uv, tmp_path, f"graphkiln[server] @ {wheel.as_uri()}", pins)
     assert "needs TensorFlow 2.22, and found none" in run("graphkiln", "serve").stderr
+
+
+@only_in_full("the image's installation")
+def test_the_server_extra_compiles_a_graph(uv, wheel, pins, tmp_path):
+    run = install(uv, tmp_path, f"graphkiln[server] @ {wheel.as_uri()}", pins)
     uv(
         tmp_path,
         "pip",

@@ -19,7 +19,7 @@ def check_function(seed, variant=None):
     assert "lowering_failed" not in {each.code for each in result.report.host_ops}
 
 
-@pytest.mark.parametrize("seed", sample(range(20)))
+@pytest.mark.parametrize("seed", sample(range(20), one_in=4))
 def test_a_random_function_behaves_as_before(seed):
     check_function(seed)
 

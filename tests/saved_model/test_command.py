@@ -5,6 +5,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from tests.service.running import COMMAND, clean_environment
+from tests.support.sampling import only_in_full
 
 
 def contents(directory):
@@ -23,6 +24,7 @@ def model(tmp_path):
     return tmp_path / "model"
 
 
+@only_in_full("the same comparison for `compile`")
 def test_without_a_server_the_model_is_the_same_and_the_input_stays(model, rewrite, tmp_path):
     before = contents(model)
     (tmp_path / "local").mkdir()

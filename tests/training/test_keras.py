@@ -6,6 +6,7 @@ import pytest
 
 import graphkiln_client as kiln
 from tests.support.functions import assert_close
+from tests.support.sampling import sample
 
 pytestmark = pytest.mark.filterwarnings("error::graphkiln_client.KilnWarning")
 
@@ -30,6 +31,7 @@ def use(model):
     return [*history.values(), scores, model.predict(IDS, batch_size=8, verbose=0)]
 
 
+@pytest.mark.parametrize("runtime", sample(["artifact", "launch"]))
 def test_fit_evaluate_and_predict_give_keras_own_results(server, runtime, tmp_path):
     model, plain = compiled_model(), compiled_model()
     steps = kiln.keras(model, server=server.grpc, runtime=runtime, fallback=False, policy="all")
