@@ -131,7 +131,7 @@ class Compilations:
         options = submission.options
         self._listed[key] = submission.label
         with contextlib.suppress(StoreUnavailable):
-            await asyncio.to_thread(submissions.write, self._cache.store, submission)
+            await asyncio.to_thread(submissions.write, self._cache.store, key, submission)
         label = submission.label or options.function[:LONGEST_LABEL]
         await self._history.add(key, label, options_in_short(options))
 

@@ -22,14 +22,13 @@ class StoredSubmission(NamedTuple):
     options: CompileOptions
 
 
-def write(store: Store, submission: Submission) -> None:
+def write(store: Store, compilation_id: str, submission: Submission) -> None:
+    traces = submission.rewriting.debug_info_digest
+    bare_id = plan_of(submission.without_stacks).key if traces else compilation_id
     options = json_format.MessageToDict(options_message(submission.options))
-    bare_id = plan_of(submission.without_stacks).key
-    for each in [submission, submission.without_stacks] if submission.debug_info else [submission]:
-        fields = each.input_digest, each.rewriting.debug_info_digest, each.label, bare_id, options
-        store.uploads.put_record(
-            records.SUBMISSIONS, plan_of(each).key, json.dumps(fields).encode()
-        )
+    for key, debug_info_digest in {compilation_id: traces, bare_id: ""}.items():
+        fields = submission.input_digest, debug_info_digest, submission.label, bare_id, options
+        store.uploads.put_record(records.SUBMISSIONS, key, json.dumps(fields).encode())
 
 
 def read(store: Store, compilation_id: str) -> StoredSubmission | None:
