@@ -18,9 +18,10 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.fleet.running import TOKENS, running_fleet, write_tokens
+from tests.fleet.running import running_fleet
 from tests.service.graphs import layer
 from tests.service.running import eventually, rest_client, running_server
+from tests.trust.guarded import TOKENS, write_tokens
 
 TARGET_RATIO = 3
 BACKLOG = 100

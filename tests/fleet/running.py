@@ -10,9 +10,7 @@ import httpx
 from deploy.local.parts import Part
 from tests.fleet.s3 import running_s3
 from tests.service.running import PATIENCE_SECONDS, eventually, sum_of_samples, workers_of
-from tests.trust.guarded import ADA, BOB, write_certificates
-
-TOKENS = {"ada": ADA, "bob": BOB}
+from tests.trust.guarded import ADA, write_certificates, write_tokens
 
 
 class Fleet:
@@ -116,11 +114,6 @@ def running_fleet(folder):
     with contextlib.ExitStack() as stack:
         disk = Disk(folder / "disk", stack)
         yield Fleet(folder, stack.enter_context(running_s3(disk.folder)), disk, stack)
-
-
-def write_tokens(folder):
-    (folder / "tokens").write_text("".join(f"{name} {token}\n" for name, token in TOKENS.items()))
-    return folder / "tokens"
 
 
 def certificates(folder):

@@ -12,9 +12,10 @@ from pathlib import Path
 
 import httpx
 
-from tests.fleet.running import TOKENS, get
+from tests.fleet.running import get
 from tests.service.running import PATIENCE_SECONDS, clean_environment
 from tests.support.relay import running_relay
+from tests.trust.guarded import TOKENS
 
 _SCRIPT = Path(__file__).with_name("jobs") / "trainer.py"
 

@@ -11,6 +11,7 @@ from graphkiln_client.v1.kiln_pb2_grpc import KilnStub
 from tests.service.running import Server, channel_to, rest_client, running_server
 
 ADA, BOB = "ada-0f3c9d2b7e6a41c58", "bob-93b1c07d5e2f48a6d"
+TOKENS = {"ada": ADA, "bob": BOB}
 
 
 @dataclass
@@ -31,6 +32,11 @@ class Guarded(Server):
         return [json.loads(line) for line in lines]
 
 
+def write_tokens(folder):
+    (folder / "tokens").write_text("".join(f"{name} {token}\n" for name, token in TOKENS.items()))
+    return folder / "tokens"
+
+
 def write_certificates(folder):
     authority = trustme.CA()
     issued = authority.issue_cert("127.0.0.1")
@@ -43,8 +49,7 @@ def write_certificates(folder):
 @contextlib.contextmanager
 def running_guarded(folder):
     ca, certificate, key = write_certificates(folder)
-    (folder / "tokens").write_text(f"ada {ADA}\nbob {BOB}\n")
-    flags = ["--tokens", folder / "tokens", "--tls-cert", certificate, "--tls-key", key]
+    flags = ["--tokens", write_tokens(folder), "--tls-cert", certificate, "--tls-key", key]
     flags += ["--workers", "1", "--max-queue", "0", "--log-format", "json"]
     with (
         (folder / "log").open("w") as log,
